@@ -1,0 +1,46 @@
+# Each target installs what it needs. They expect Debian or Ubuntu, with rustup.
+
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+TOOLS := $(TARGET_DIR)/tools
+CLAUDE_VERSION := 2.1.358
+PYTHON_LINTERS := ruff==0.14.0 mypy==1.18.2
+
+# Tests that need root are reported as ignored for other users.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),--include-ignored)
+
+.PHONY: demo test lint install build-tools test-tools
+
+demo: build-tools
+	cargo build --locked --workspace
+	$(TARGET_DIR)/debug/codeybox demo
+
+test: test-tools
+	cargo test --locked --workspace --no-fail-fast -- $(AS_ROOT)
+
+lint: build-tools $(TOOLS)/lint/installed
+	rustup component add rustfmt clippy
+	cargo fmt --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(TOOLS)/lint/bin/ruff check --no-cache --line-length 120 tests
+	$(TOOLS)/lint/bin/mypy --strict --cache-dir $(TOOLS)/lint/cache tests/servers
+
+install: build-tools
+	cargo install --locked --path host/cli --target-dir $(TARGET_DIR)
+
+build-tools:
+	@scripts/install-packages cc=build-essential git=git bwrap=bubblewrap update-ca-certificates=ca-certificates
+	@scripts/prepare-rust
+	@scripts/allow-bubblewrap
+
+test-tools: build-tools
+	@scripts/install-packages python3=python3 npm=npm curl=curl openssl=openssl ssh=openssh-client \
+		sshd=openssh-server git-lfs=git-lfs
+	@test -e $(TOOLS)/claude-$(CLAUDE_VERSION) || { \
+		npm install --no-audit --no-fund --prefix $(TOOLS) @anthropic-ai/claude-code@$(CLAUDE_VERSION) && \
+		touch $(TOOLS)/claude-$(CLAUDE_VERSION); }
+
+$(TOOLS)/lint/installed: Makefile
+	@python3 -c 'import ensurepip' 2>/dev/null || scripts/install-packages python3-venv=python3-venv
+	python3 -m venv $(TOOLS)/lint
+	$(TOOLS)/lint/bin/pip install --quiet $(PYTHON_LINTERS)
+	touch $@

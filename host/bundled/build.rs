@@ -1,0 +1,65 @@
+//! Builds every plugin under `plugins/` and the guest helper from source, for `lib.rs` to embed.
+
+use std::{
+    env,
+    error::Error,
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const WASM: &str = "wasm32-wasip2";
+
+fn main() -> Result<()> {
+    let root = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..").canonicalize()?;
+    for input in ["plugins", "plugin-sdk", "wit", "host/guest", "Cargo.toml", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={}", root.join(input).display());
+    }
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    // Beside the profile directories, so that debug builds, release builds and Clippy share it.
+    let build = out.ancestors().nth(4).ok_or("OUT_DIR is not in a target directory")?.join("embedded");
+
+    let packages = plugin_packages(&root.join("plugins"))?;
+    cargo(&root, &build, WASM, "", &packages)
+        .map_err(|error| format!("{error}. If the target is missing, run: rustup target add {WASM}"))?;
+    let plugins: String = packages
+        .iter()
+        .map(|package| build.join(format!("{WASM}/bundled/{}.wasm", package.replace('-', "_"))))
+        .map(|file| format!("include_bytes!({file:?}),"))
+        .collect();
+    fs::write(out.join("plugins.rs"), format!("&[{plugins}]"))?;
+
+    // Static, so that it runs in a sandbox whatever C library that has.
+    let target = env::var("TARGET")?;
+    cargo(&root, &build, &target, "-Ctarget-feature=+crt-static", &["codeybox-guest".into()])?;
+    fs::copy(build.join(target).join("bundled/codeybox-guest"), out.join("codeybox-guest"))?;
+    Ok(())
+}
+
+/// The package in `plugins/KIND/NAME` is `codeybox-KIND-NAME`.
+fn plugin_packages(plugins: &Path) -> Result<Vec<String>> {
+    let mut packages = Vec::new();
+    for kind in ["agent", "sandbox"] {
+        for plugin in fs::read_dir(plugins.join(kind))? {
+            packages.push(format!("codeybox-{kind}-{}", plugin?.file_name().display()));
+        }
+    }
+    packages.sort();
+    Ok(packages)
+}
+
+fn cargo(root: &Path, build: &Path, target: &str, flags: &str, packages: &[String]) -> Result<()> {
+    let status = Command::new(env::var("CARGO")?)
+        .current_dir(root)
+        .args(["build", "--locked", "--profile", "bundled", "--target", target, "--target-dir"])
+        .arg(build)
+        .args(packages.iter().flat_map(|package| ["--package", package]))
+        // The outer build's flags, and Clippy, are not meant for this one.
+        .env("CARGO_ENCODED_RUSTFLAGS", flags)
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .env_remove("CARGO_BUILD_BUILD_DIR")
+        .status()?;
+    status.success().then_some(()).ok_or_else(|| format!("building {} for {target} failed", packages.join(", ")).into())
+}

@@ -1,0 +1,157 @@
+//! The REST client behind `codeybox queue`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use codeybox_model::ItemId;
+use etcetera::base_strategy::{BaseStrategy, Xdg};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::Deserialize;
+use serde_json::Value;
+use url::{Host, Url};
+
+use crate::{
+    api_key,
+    sources::{ConfigFile, read_text, state_directory, user_directory},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Event streams send a comment every 15 seconds, and a cancel may ask an upstream first.
+const READ_TIMEOUT: Duration = Duration::from_secs(90);
+
+#[derive(clap::Args)]
+pub struct Connection {
+    /// The service's address [default: the config's Urls, or http://127.0.0.1:5000]
+    #[arg(long, value_name = "URL", env = "CODEYBOX_CLI_API_URL", global = true)]
+    api_url: Option<Url>,
+    /// The service's key [default: CODEYBOX_API_KEY, or the key that a local service generated]
+    #[arg(long, value_name = "KEY", env = "CODEYBOX_CLI_API_KEY", hide_env_values = true, global = true)]
+    api_key: Option<String>,
+    #[command(flatten)]
+    config: ConfigFile,
+}
+
+/// `~/.config/codeybox/config.json`
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Saved {
+    api_base_url: Option<Url>,
+    api_key: Option<String>,
+}
+
+impl Saved {
+    fn read() -> Result<Self> {
+        let path = user_directory(Xdg::config_dir).map(|directory| directory.join("config.json"));
+        let Some(path) = path.ok().filter(|path| path.exists()) else { return Ok(Self::default()) };
+        let read = || -> Result<Self> { Ok(serde_json::from_str(&read_text(&path, 1 << 20)?)?) };
+        read().with_context(|| path.display().to_string())
+    }
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    key: String,
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}
+
+impl Connection {
+    pub fn open(self) -> Result<Client> {
+        let (saved, named_config) = (Saved::read()?, self.config.path.is_some());
+        let given = self.api_url.or(saved.api_base_url.filter(|_| !named_config));
+        let key = self.api_key.or_else(api_key::from_environment).or(saved.api_key);
+        let (base, key) = match (given, key) {
+            (Some(base), Some(key)) => (base, key),
+            (given, key) => {
+                let settings = self.config.or_users().settings()?;
+                let own = settings.listen_urls().map_err(|error| anyhow!(error))?;
+                let base = given.or_else(|| own.first().cloned()).context("no address is configured")?;
+                // A key from a file goes only to this machine.
+                let local = is_loopback(&base) || own.contains(&base);
+                let by_port = || api_key::by_port(base.port_or_known_default()?);
+                let by_config = || api_key::in_directory(&state_directory(&settings).ok()?);
+                let found = || if named_config { by_config().or_else(by_port) } else { by_port().or_else(by_config) };
+                let key = key.or_else(|| local.then(found)?).with_context(|| {
+                    format!("found no API key for {base}; start `codeybox serve`, or set CODEYBOX_CLI_API_KEY")
+                })?;
+                (base, key)
+            }
+        };
+        let mut http = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT).read_timeout(READ_TIMEOUT);
+        if is_loopback(&base) {
+            http = http.no_proxy();
+        }
+        if base.scheme() == "http" {
+            // Loading the system's certificates would take longer than the request.
+            http = http.tls_certs_only([]);
+        }
+        Ok(Client { http: http.build()?, base, key })
+    }
+}
+
+impl Client {
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let url = format!("{}{path}", self.base.as_str().trim_end_matches('/'));
+        self.http.request(method, url).bearer_auth(&self.key)
+    }
+
+    pub fn get(&self, path: &str) -> RequestBuilder {
+        self.request(Method::GET, path)
+    }
+
+    /// Any status but success becomes an error in the service's own words.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let response = request.send().await.map_err(|error| {
+            let cause = anyhow!(error.without_url()).root_cause().to_string();
+            anyhow!(Unreachable(format!("cannot reach {} ({cause}); is `codeybox serve` running?", self.base)))
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let body: Value = response.json().await.unwrap_or_default();
+        let mut message = body["error"].as_str().map_or(format!("the service answered {status}"), Into::into);
+        if let Some(available) = body["available"].as_array() {
+            message +=
+                &format!("; available: {}", Vec::from_iter(available.iter().filter_map(Value::as_str)).join(", "));
+        }
+        bail!("{message}{}", body["hint"].as_str().map(|hint| format!("; {hint}")).unwrap_or_default())
+    }
+
+    pub async fn json(&self, request: RequestBuilder) -> Result<Value> {
+        self.send(request).await?.json().await.context("the service's reply was cut short, or is not JSON")
+    }
+
+    /// Takes a whole id, or as many of its first digits as tell it from the others.
+    pub async fn item_path(&self, id: &str) -> Result<String> {
+        if let Ok(id) = id.parse::<ItemId>() {
+            return Ok(format!("/workitems/{id}"));
+        }
+        anyhow::ensure!(!id.is_empty(), "the id is empty");
+        let found = self.json(self.get("/workitems").query(&[("idPrefix", id), ("limit", "2")])).await?;
+        match (found[0]["id"].as_str(), found.get(1)) {
+            (Some(id), None) => Ok(format!("/workitems/{id}")),
+            (Some(_), Some(_)) => bail!("several work items start with {id}; give more digits"),
+            (None, _) => bail!("no work item starts with {id}; `codeybox queue ls` lists them"),
+        }
+    }
+}
+
+/// The request got no answer, as while the service restarts.
+#[derive(Debug)]
+pub struct Unreachable(String);
+
+impl std::fmt::Display for Unreachable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Unreachable {}

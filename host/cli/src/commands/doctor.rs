@@ -1,0 +1,34 @@
+//! `codeybox doctor`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use codeybox_engine::checks::{self, Check, Status};
+
+use crate::{local::Local, sources::ConfigFile, terminal};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    config: ConfigFile,
+}
+
+pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
+    let file = arguments.config.or_here().or_users();
+    let local = Local::open(&file, file.settings()?).await?;
+    let detail =
+        file.path.map_or("none; `codeybox init` writes one".into(), |path| format!("{} is valid", path.display()));
+    let mut found = vec![Check { status: Status::Ok, subject: "config".into(), detail }];
+    found.extend(checks::run(&local.engine).await);
+    local.close().await;
+
+    for Check { status, subject, detail } in &found {
+        let (style, label) = match status {
+            Status::Ok => (terminal::GOOD, "ok      "),
+            Status::Warning => (terminal::NOTE, "warning "),
+            Status::Problem => (terminal::BAD, "problem "),
+        };
+        terminal::labelled(style, label, &format!("{subject}: {}", detail.replace('\n', "\n        ")))?;
+    }
+    Ok(if found.iter().any(|check| check.status == Status::Problem) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

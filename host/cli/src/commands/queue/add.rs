@@ -1,0 +1,87 @@
+//! `codeybox queue add`
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result, bail};
+use codeybox_model::{BranchName, prompt, request::NewItem};
+use reqwest::Method;
+
+use super::{Format, follow, text};
+use crate::{client::Client, commands::title_of, sources::read_text};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("text").required(true))]
+pub struct Arguments {
+    /// What the agent should do
+    #[arg(group = "text")]
+    task: Option<String>,
+    /// The same, as an option
+    #[arg(long, group = "text", allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// Read the task from a file, or - for stdin
+    #[arg(long, group = "text", value_name = "FILE")]
+    prompt_file: Option<PathBuf>,
+    /// The project's id [default: the only one]
+    #[arg(long)]
+    project: Option<String>,
+    /// The commit's subject [default: the task's first line]
+    #[arg(long)]
+    title: Option<String>,
+    /// The agent [default: the project's]
+    #[arg(long)]
+    agent: Option<String>,
+    /// The branch to merge into [default: the project's]
+    #[arg(long, value_name = "BRANCH")]
+    base_branch: Option<BranchName>,
+    /// The branch to keep the work on [default: codeybox/ID]
+    #[arg(long, value_name = "BRANCH")]
+    work_branch: Option<BranchName>,
+    /// Whether to push, in a project that has an upstream [default: true]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    push_upstream: Option<bool>,
+    /// From -1000 to 1000; higher goes first [default: 0]
+    #[arg(long, allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// Follow the item until it ends, as `queue watch` does
+    #[arg(long)]
+    watch: bool,
+}
+
+pub async fn execute(client: &Client, arguments: Arguments, format: Format) -> Result<ExitCode> {
+    let prompt = match &arguments.prompt_file {
+        Some(path) => read_text(path, prompt::MAX_BYTES as u64).with_context(|| path.display().to_string())?,
+        None => arguments.task.or(arguments.prompt).unwrap_or_default(),
+    };
+    let project_id = match arguments.project {
+        Some(project) => project,
+        None => only_project(client).await?,
+    };
+    let request = NewItem {
+        project_id,
+        title: arguments.title.unwrap_or_else(|| title_of(&prompt)),
+        prompt,
+        agent: arguments.agent,
+        base_branch: arguments.base_branch,
+        work_branch: arguments.work_branch,
+        push_upstream: arguments.push_upstream,
+        priority: arguments.priority,
+        ..NewItem::default()
+    };
+    let item = client.json(client.request(Method::POST, "/workitems").json(&request)).await?;
+    let id = text(&item["id"]);
+    format.print(&item, id, &format!("Queued {id}"))?;
+    if arguments.watch {
+        follow::watch(client, &format!("/workitems/{id}"), format).await
+    } else {
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn only_project(client: &Client) -> Result<String> {
+    let projects = client.json(client.get("/projects")).await?;
+    match &Vec::from_iter(projects.as_array().into_iter().flatten().map(|project| text(&project["id"])))[..] {
+        [only] => Ok((*only).into()),
+        [] => bail!("the service has no project; add one to its config (`codeybox init` writes one)"),
+        several => bail!("choose a project with --project: {}", several.join(", ")),
+    }
+}

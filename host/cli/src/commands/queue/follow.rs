@@ -1,0 +1,82 @@
+//! `codeybox queue watch` and `codeybox queue logs`. Both carry on through a restart of the service.
+
+use std::{
+    process::ExitCode,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+use codeybox_model::State;
+use eventsource_stream::Eventsource;
+use futures_util::StreamExt;
+use reqwest::{RequestBuilder, Response};
+use serde_json::{Value, json};
+
+use super::{Format, text, view};
+use crate::{
+    client::{Client, Unreachable},
+    terminal,
+};
+
+const POLL: Duration = Duration::from_millis(250);
+const RESTART_PATIENCE: Duration = Duration::from_secs(120);
+
+async fn patiently(client: &Client, request: impl Fn() -> RequestBuilder) -> Result<Response> {
+    let began = Instant::now();
+    loop {
+        match client.send(request()).await {
+            Err(error) if error.is::<Unreachable>() && began.elapsed() < RESTART_PATIENCE => {
+                tokio::time::sleep(POLL).await
+            }
+            other => return other,
+        }
+    }
+}
+
+async fn current(client: &Client, path: &str) -> Result<(Value, State)> {
+    let item: Value = patiently(client, || client.get(path)).await?.json().await?;
+    let state = State::parse(text(&item["state"]))?;
+    Ok((item, state))
+}
+
+pub async fn watch(client: &Client, path: &str, format: Format) -> Result<ExitCode> {
+    client.send(client.get(path)).await?;
+    let mut last = String::from("0");
+    loop {
+        let response =
+            patiently(client, || client.get(&format!("{path}/events")).header("last-event-id", &last)).await?;
+        let mut events = response.bytes_stream().eventsource();
+        while let Some(Ok(event)) = events.next().await {
+            let envelope: Value =
+                serde_json::from_str(&event.data).context("the service sent an event that is not JSON")?;
+            format.print(&envelope, "", &view::event(&envelope).unwrap_or_default())?;
+            last = event.id;
+        }
+        let (item, state) = current(client, path).await?;
+        if state.is_terminal() {
+            if !format.json {
+                format.print(&item, text(&item["state"]), text(&item["location"]))?;
+            }
+            return Ok(if state == State::Done { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+pub async fn logs(client: &Client, path: &str, follow: bool, format: Format) -> Result<()> {
+    client.send(client.get(path)).await?;
+    let (mut offset, mut last_round) = (String::from("0"), !follow);
+    loop {
+        let response = patiently(client, || client.get(&format!("{path}/log")).query(&[("offset", &offset)])).await?;
+        offset = response.headers().get("x-next-offset").context("the reply has no offset")?.to_str()?.into();
+        match response.text().await? {
+            piece if format.json && !piece.is_empty() => terminal::line(&terminal::json(&json!({ "text": piece })))?,
+            piece if !piece.is_empty() => terminal::log(&piece)?,
+            _ if last_round => return Ok(()),
+            _ => {
+                last_round = current(client, path).await?.1.is_terminal();
+                tokio::time::sleep(POLL).await;
+            }
+        }
+    }
+}

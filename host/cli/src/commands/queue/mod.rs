@@ -1,0 +1,148 @@
+//! `codeybox queue`: the service's work items, through its REST API.
+
+mod add;
+mod follow;
+mod view;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::{client::Connection, terminal};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Format {
+    /// Print the service's reply as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Print only ids or states
+    #[arg(long, short, global = true, conflicts_with = "json")]
+    quiet: bool,
+}
+
+/// An id is a work item's 32 hex digits, or the first few of them.
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Queue a task
+    Add(add::Arguments),
+    /// List work items, newest first
+    Ls {
+        /// Only this project's
+        #[arg(long)]
+        project: Option<String>,
+        /// Only those in these states, such as Queued,Working
+        #[arg(long, value_name = "A,B")]
+        state: Option<String>,
+        /// How many, up to 1000
+        #[arg(long, default_value_t = 50)]
+        limit: u32,
+    },
+    /// Show one work item
+    Show { id: String },
+    /// Follow a work item until it ends; fail unless it is done
+    Watch { id: String },
+    /// Print what a work item's agent and gates wrote
+    Logs {
+        id: String,
+        /// Keep printing until the item ends
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Print a work item's changes
+    Diff { id: String },
+    /// Stop a work item, keeping its edits
+    Cancel {
+        id: String,
+        /// Recorded on the item
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Run a failed, cancelled or parked work item again
+    Retry {
+        id: String,
+        /// work, rework, audit, merge or upstream [default: where it stopped]
+        #[arg(long, value_name = "PHASE")]
+        from: Option<String>,
+    },
+}
+
+impl Format {
+    fn print(self, reply: &Value, quiet: &str, full: &str) -> Result<()> {
+        let text = if self.json {
+            &terminal::json(reply)
+        } else if self.quiet {
+            quiet
+        } else {
+            full
+        };
+        Ok(if text.is_empty() { Ok(()) } else { terminal::line(text) }?)
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub async fn execute(Arguments { command, connection, format }: Arguments) -> Result<ExitCode> {
+    let client = &connection.open()?;
+    match command {
+        Command::Add(arguments) => return add::execute(client, arguments, format).await,
+        Command::Watch { id } => return follow::watch(client, &client.item_path(&id).await?, format).await,
+        Command::Logs { id, follow } => follow::logs(client, &client.item_path(&id).await?, follow, format).await?,
+        Command::Ls { project, state, limit } => {
+            let query = [("projectId", project), ("state", state), ("limit", Some(limit.to_string()))];
+            let response = client.send(client.get("/workitems").query(&query)).await?;
+            let more = response.headers().contains_key("x-next-cursor");
+            let reply: Value = response.json().await?;
+            let items = reply.as_array().map_or(&[][..], Vec::as_slice);
+            format.print(
+                &reply,
+                &Vec::from_iter(items.iter().map(|item| text(&item["id"]))).join("\n"),
+                &view::table(items),
+            )?;
+            if more {
+                terminal::remark("there are older items; raise --limit, or filter with --state");
+            }
+        }
+        Command::Show { id } => {
+            let item = client.json(client.get(&client.item_path(&id).await?)).await?;
+            format.print(&item, text(&item["state"]), &view::details(&item))?;
+        }
+        Command::Diff { id } => {
+            let request = client.get(&format!("{}/diff", client.item_path(&id).await?));
+            let accept = if format.json { "application/json" } else { "text/x-diff" };
+            match client.send(request.header("accept", accept)).await?.text().await? {
+                diff if diff.is_empty() => terminal::remark("the item has no changes yet"),
+                diff if format.json => terminal::line(&terminal::json(&serde_json::from_str(&diff)?))?,
+                diff => terminal::verbatim_unless_terminal(&diff)?,
+            }
+        }
+        Command::Cancel { id, reason } => {
+            let path = client.item_path(&id).await?;
+            client.send(client.request(Method::DELETE, &path).query(&[("reason", reason)])).await?;
+            let item = client.json(client.get(&path)).await?;
+            let state = text(&item["state"]);
+            let full =
+                if state == "Cancelled" { "Cancelled" } else { &format!("Cancel requested; the item is {state}") };
+            format.print(&item, state, full)?;
+        }
+        Command::Retry { id, from } => {
+            let request = client.request(Method::POST, &format!("{}/retry", client.item_path(&id).await?));
+            let reply = client.json(request.json(&json!({ "from": from }))).await?;
+            format.print(&reply, text(&reply["state"]), &format!("Retrying from {}", text(&reply["actualFrom"])))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

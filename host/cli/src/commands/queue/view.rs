@@ -1,0 +1,98 @@
+//! Work items and events, as people read them.
+
+use codeybox_model::{
+    State,
+    text::{Excerpt, cut, printable},
+};
+use comfy_table::{Table, presets};
+use serde_json::Value;
+
+use super::text;
+
+const MAX_PROMPT_BYTES: usize = 2000;
+
+/// To the second, in UTC.
+fn time(value: &Value) -> String {
+    cut(text(value), 19).replace('T', " ")
+}
+
+fn one_line(text: &str, width: usize) -> String {
+    let line = printable(text.lines().next().unwrap_or_default());
+    if line.chars().count() > width { line.chars().take(width - 1).chain(['…']).collect() } else { line.into() }
+}
+
+pub fn table(items: &[Value]) -> String {
+    if items.is_empty() {
+        return "No work items. Add one with: codeybox queue add \"your task\"".into();
+    }
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header([
+        "ID",
+        "STATE",
+        "AGENT",
+        "PROJECT",
+        "TITLE",
+        "UPDATED",
+        "WAITING FOR",
+    ]);
+    for item in items {
+        let [state, agent, project] = ["state", "agent", "projectId"].map(|key| text(&item[key]));
+        let (title, waiting) = (one_line(text(&item["title"]), 48), one_line(text(&item["waitingFor"]), 100));
+        table.add_row([cut(text(&item["id"]), 8), state, agent, project, &title, &time(&item["updatedAt"]), &waiting]);
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+pub fn details(item: &Value) -> String {
+    let field = |key: &str| text(&item[key]).to_owned();
+    let count =
+        |key: &str| item[key].as_i64().filter(|count| *count != 0).map(|count| count.to_string()).unwrap_or_default();
+    let refused = item["refusedHosts"].as_array().into_iter().flatten();
+    let refused =
+        refused.map(|refusal| format!("{}; to allow it, {}", text(&refusal["host"]), text(&refusal["allowWith"])));
+    let rows = [
+        ("Id", field("id")),
+        ("Title", field("title")),
+        ("State", field("state")),
+        ("Waiting for", field("waitingFor")),
+        ("Error", field("lastError")),
+        ("Error kind", field("failureKind")),
+        ("Refused", Vec::from_iter(refused).join("\n")),
+        ("Result", field("location")),
+        ("Merge", field("mergeSha")),
+        ("Project", field("projectId")),
+        ("Agent", field("agent")),
+        ("Base branch", field("baseBranch")),
+        ("Work branch", field("workBranch")),
+        ("Priority", count("priority")),
+        ("Audits", count("auditIterations")),
+        ("Recoveries", count("recoveryAttempts")),
+        ("Created", time(&item["createdAt"]) + " UTC"),
+        ("Updated", time(&item["updatedAt"]) + " UTC"),
+        ("Task", Excerpt::of(text(&item["prompt"]).trim_end(), MAX_PROMPT_BYTES)),
+    ];
+    let rows = rows.iter().filter(|(_, value)| !value.is_empty());
+    let indent = format!("\n{:13}", "");
+    Vec::from_iter(rows.map(|(name, value)| format!("{name:<13}{}", value.replace('\n', &indent)))).join("\n")
+}
+
+/// None for an event that would only repeat another.
+pub fn event(envelope: &Value) -> Option<String> {
+    let (name, details, item) = (text(&envelope["eventType"]), &envelope["details"], &envelope["workItem"]);
+    let state = State::parse(text(&item["state"])).ok()?;
+    let what = match name {
+        _ if name == state.event_name() && (state.is_active() || state == State::Done) => state.to_string(),
+        _ if name == state.event_name() => format!("{state}: {}", text(&item["lastError"])),
+        "work_item.audit_iteration" if details["passed"] == false => {
+            let failed = details["failedAuditors"].as_array()?.iter().map(text);
+            format!("  round {} failed: {}", details["iteration"], Vec::from_iter(failed).join(", "))
+        }
+        "work_item.network_refused" => {
+            format!("  refused {}; to allow it, {}", text(&details["host"]), text(&details["allowWith"]))
+        }
+        "work_item.recovered" => format!("  recovered after a crash (attempt {})", details["recoveryAttempt"]),
+        _ => return None,
+    };
+    Some(format!("{}  {what}", time(&envelope["emittedAt"]).split(' ').next_back()?))
+}

@@ -1,0 +1,61 @@
+//! The `codeybox` program: the service, its client, and the commands that need neither.
+
+mod api_key;
+mod client;
+mod commands;
+mod detect;
+mod local;
+mod sources;
+mod terminal;
+mod user_git;
+
+use std::{process::ExitCode, time::Duration};
+
+use clap::{Parser, Subcommand};
+use commands::{demo, doctor, init, queue, run, serve};
+
+/// Runs coding agents in sandboxes, audits their work and lands it.
+#[derive(Parser)]
+#[command(name = "codeybox", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one task on this repository, with no config and no service
+    Run(run::Arguments),
+    /// Watch a scripted agent take a sample task through work, a failed gate, rework and merge
+    Demo,
+    /// Write a commented config for this repository
+    Init(init::Arguments),
+    /// Check this machine and the config, and say how to fix what is wrong
+    Doctor(doctor::Arguments),
+    /// Run the service
+    Serve(serve::Arguments),
+    /// Add, follow and manage the service's work items
+    Queue(queue::Arguments),
+}
+
+async fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(arguments) => run::execute(arguments).await,
+        Command::Demo => demo::execute().await,
+        Command::Init(arguments) => init::execute(arguments),
+        Command::Doctor(arguments) => doctor::execute(arguments).await,
+        Command::Serve(arguments) => serve::execute(arguments).await,
+        Command::Queue(arguments) => queue::execute(arguments).await,
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(execute(command));
+        // A name lookup that hangs must not keep the process alive.
+        runtime.shutdown_timeout(Duration::from_millis(500));
+        result
+    });
+    result.unwrap_or_else(|error| terminal::report(&error))
+}

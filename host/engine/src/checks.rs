@@ -1,0 +1,153 @@
+//! What `codeybox doctor` looks at. Each check uses the code that the pipeline uses.
+
+use std::collections::BTreeSet;
+
+use codeybox_model::{Halt, remote::Remote, settings::Project};
+use codeybox_runtime::{Command, Role};
+
+use crate::{Engine, config::Config, workspace::Workspace};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Status {
+    Ok,
+    Warning,
+    Problem,
+}
+
+#[derive(Debug)]
+pub struct Check {
+    pub status: Status,
+    pub subject: String,
+    /// What was found, and for a problem the fix.
+    pub detail: String,
+}
+
+struct Checks<'a> {
+    engine: &'a Engine,
+    config: &'a Config,
+    done: Vec<Check>,
+}
+
+pub async fn run(engine: &Engine) -> Vec<Check> {
+    let config = engine.config();
+    let mut checks = Checks { engine, config: &config, done: Vec::new() };
+    checks.note("git", engine.git.check().await.map_err(Halt::from));
+    let sandbox = checks.sandbox().await;
+    let projects = &config.settings.projects;
+    for project in projects {
+        checks.project(project, sandbox.as_ref()).await;
+    }
+    let in_use: BTreeSet<_> = projects.iter().map(|project| project.agent.to_ascii_lowercase()).collect();
+    for name in config.agents.keys() {
+        let first = checks.done.len();
+        checks.agent(name, sandbox.as_ref()).await;
+        // An agent that no project uses need not work.
+        if !projects.is_empty() && !in_use.contains(&name.to_ascii_lowercase()) {
+            checks.done[first..]
+                .iter_mut()
+                .filter(|c| c.status == Status::Problem)
+                .for_each(|c| c.status = Status::Warning);
+        }
+    }
+    checks.done
+}
+
+impl Checks<'_> {
+    fn note(&mut self, subject: impl Into<String>, found: Result<String, Halt>) {
+        let (status, detail) = match &found {
+            Ok(detail) => (Status::Ok, detail.as_str()),
+            Err(halt) => (Status::Problem, halt.message().unwrap_or_default()),
+        };
+        self.done.push(Check { status, subject: subject.into(), detail: self.config.masker.mask(detail).into() });
+    }
+
+    /// An empty sandbox to look for programs in, if the provider works.
+    async fn sandbox(&mut self) -> Option<Workspace> {
+        let subject = format!("sandbox provider {}", self.config.provider);
+        let start = async {
+            let provider = self.engine.provider(self.config, &self.config.provider)?;
+            Ok((self.engine.health(&provider).await?, Workspace::create(self.engine, &provider, None).await?))
+        };
+        let (health, workspace) = match start.await {
+            Ok(started) => started,
+            Err(halt) => {
+                self.note(subject, Err(halt));
+                return None;
+            }
+        };
+        let network =
+            if health.confines_network { "; sandboxes start, and their only network is the gateway" } else { "" };
+        self.note(&subject, Ok(format!("{}{network}", health.description)));
+        let warning = |detail| Check { status: Status::Warning, subject: subject.clone(), detail };
+        self.done.extend(health.warnings.into_iter().map(warning));
+        Some(workspace)
+    }
+
+    async fn project(&mut self, project: &Project, sandbox: Option<&Workspace>) {
+        let (origin, upstream) = (&project.repository_url, self.config.upstreams.get(&project.id));
+        let subject = format!("project {}", project.id);
+        let separate = upstream.filter(|upstream| upstream.as_str() != origin.as_str());
+        let found = self.repository(upstream.filter(|_| separate.is_none()).unwrap_or(origin), Some(project)).await;
+        self.note(&subject, found);
+        if let Some(upstream) = separate {
+            let found = self.repository(upstream, None).await;
+            self.note(&subject, found);
+        }
+        let setup = project.setup.iter().map(|setup| ("Setup", &setup.argv));
+        for (name, argv) in setup.chain(project.audit.custom.iter().map(|gate| (gate.name.as_str(), &gate.argv))) {
+            let program = argv.program();
+            // A path into the checkout cannot be looked for without one.
+            if let Some(sandbox) = sandbox.filter(|_| program.starts_with('/') || !program.contains('/')) {
+                let fix = format!("{name} needs {program}, which the sandbox lacks; install it on the service's PATH");
+                self.note(&subject, find(sandbox, program, fix).await.map(|path| format!("{name} runs {path}")));
+            }
+        }
+    }
+
+    /// With a `project`, also looks for its base branch.
+    async fn repository(&self, remote: &Remote, project: Option<&Project>) -> Result<String, Halt> {
+        let listing = self.engine.git.list(remote).await?;
+        let base = match project.map(|project| &project.base_branch) {
+            _ if listing.branches.is_empty() => return Ok(format!("{remote} is reachable, and has no commits yet")),
+            None => None,
+            Some(None) => listing.default_branch(remote)?,
+            Some(Some(branch)) if listing.branches.contains_key(branch.as_str()) => Some(branch.clone()),
+            Some(Some(branch)) => return Err(listing.no_such_branch(remote, branch).into()),
+        };
+        Ok(format!("{remote} is reachable{}", base.map(|branch| format!("; the base is {branch}")).unwrap_or_default()))
+    }
+
+    async fn agent(&mut self, name: &str, sandbox: Option<&Workspace>) {
+        let (subject, Ok(agent)) = (format!("agent {name}"), self.config.agent(name)) else { return };
+        let program = async {
+            let turn = agent.turn(String::new(), None, "/".into());
+            let (_, launch) = self.engine.runtime.agent(&agent.plugin).start(&turn).await?;
+            let program = launch.argv.first().map_or("", String::as_str);
+            match sandbox.filter(|_| program.starts_with('/') || !program.contains('/')) {
+                Some(sandbox) => Ok(format!("runs {}", find(sandbox, program, agent.not_found(program)).await?)),
+                None => Ok(format!("runs {program}, which was not looked for")),
+            }
+        };
+        let program = program.await;
+        self.note(&subject, program);
+        if let Some(api) = agent.api().transpose() {
+            let describe = |api: crate::config::ApiAccess| {
+                format!("uses {} for {}; it stays on the host, and was not tried", api.source, api.upstream.url)
+            };
+            self.note(&subject, api.map(describe));
+        }
+    }
+}
+
+/// Where a program is, as a command in the sandbox sees it.
+async fn find(sandbox: &Workspace, program: &str, fix: String) -> Result<String, Halt> {
+    let argv = ["/bin/sh", "-c", "command -v \"$1\"", "sh", program];
+    let command =
+        Command { needs: Some(program.into()), ..Command::new(Role::Untrusted, argv.map(String::from).into()) };
+    let mut path = Vec::new();
+    sandbox
+        .script("find it", command, tokio::io::empty(), &mut path)
+        .await
+        .map_err(|halt| halt.map_message(|_| fix))?;
+    Ok(String::from_utf8_lossy(&path).trim().into())
+}

@@ -1,0 +1,127 @@
+//! The state directory: its layout, the lock that makes it this process's, and the room left in it.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io,
+    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use codeybox_model::{recovery::ProcessIdentity, settings::Settings};
+use sha2::{Digest, Sha256};
+
+/// Work waits while less than this is free, or less than a twentieth of a small disk.
+const RESERVE_BYTES: u64 = 256 << 20;
+/// A service that was just killed takes a moment to let go.
+const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Installation {
+    pub directory: PathBuf,
+    pub database: PathBuf,
+    pub repositories: PathBuf,
+    pub process: ProcessIdentity,
+    _locks: Vec<File>,
+}
+
+pub struct DiskSpace {
+    pub path: PathBuf,
+    pub free_bytes: u64,
+    pub threshold_bytes: u64,
+}
+
+impl DiskSpace {
+    pub fn is_low(&self) -> bool {
+        self.free_bytes < self.threshold_bytes
+    }
+}
+
+impl Installation {
+    pub async fn lock(directory: &Path, settings: &Settings) -> Result<Self, String> {
+        let directory = private_directory(directory)?;
+        let repositories = private_directory(settings.git_root_directory.as_ref().unwrap_or(&directory.join("repos")))?;
+        let database = settings.state_database_path.clone().unwrap_or(directory.join("state.db"));
+        private_directory(database.parent().unwrap_or(&directory))?;
+        // All three, because each can be moved by itself, and no two services may share any.
+        let mut locks = Vec::new();
+        for path in [directory.join("lock"), database.with_added_extension("lock"), repositories.join(".lock")] {
+            locks.push(take_lock(&path).await?);
+        }
+        // SQLite would make it readable by everyone.
+        private_file(&database).map_err(|error| format!("cannot open {}: {error}", database.display()))?;
+
+        let digest = Sha256::digest(directory.as_os_str().as_encoded_bytes());
+        let installation = digest.iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte));
+        let process = identify(installation).map_err(|error| format!("cannot read /proc: {error}"))?;
+        Ok(Self { directory, database, repositories, process, _locks: locks })
+    }
+
+    /// Marks this installation's processes, control groups and sandboxes. It comes from the directory's path, so a
+    /// copy of the directory is another installation.
+    pub fn owner(&self) -> u64 {
+        self.process.installation
+    }
+
+    pub fn disk_space(&self) -> Vec<DiskSpace> {
+        let mut paths = vec![&*self.directory];
+        let others = [&*self.repositories, self.database.parent().unwrap_or(&self.directory)];
+        paths.extend(others.into_iter().filter(|path| !path.starts_with(&self.directory)));
+        let measure = |path: &Path| {
+            let disk = rustix::fs::statvfs(path).ok()?;
+            let threshold_bytes = RESERVE_BYTES.min(disk.f_blocks * disk.f_frsize / 20);
+            Some(DiskSpace { path: path.into(), free_bytes: disk.f_bavail * disk.f_frsize, threshold_bytes })
+        };
+        paths.into_iter().filter_map(measure).collect()
+    }
+
+    pub fn disk_low(&self) -> bool {
+        self.disk_space().iter().any(DiskSpace::is_low)
+    }
+}
+
+fn private_directory(path: &Path) -> Result<PathBuf, String> {
+    let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| path.canonicalize());
+    made.map_err(|error| {
+        format!("cannot create {}: {error}; choose a directory that this user can write", path.display())
+    })
+}
+
+fn private_file(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+async fn take_lock(path: &Path) -> Result<File, String> {
+    let failed = |error| format!("cannot lock {}: {error}", path.display());
+    let (file, began) = (private_file(path).map_err(failed)?, std::time::Instant::now());
+    loop {
+        match file.try_lock() {
+            Ok(()) => break,
+            Err(TryLockError::Error(error)) => return Err(failed(error)),
+            Err(TryLockError::WouldBlock) if began.elapsed() < LOCK_PATIENCE => {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+            Err(TryLockError::WouldBlock) => {
+                let (holder, place) = (fs::read_to_string(path).unwrap_or_default(), path.parent().unwrap_or(path));
+                return Err(format!(
+                    "another CodeyBox (process {}) is already using {}; stop it, or give this one its own StateDirectory",
+                    holder.trim(),
+                    place.display()
+                ));
+            }
+        }
+    }
+    // Only for the message above, so a full disk need not stop us.
+    let _ = file.write_all_at(format!("{:<10}\n", std::process::id()).as_bytes(), 0);
+    Ok(file)
+}
+
+fn identify(installation: u64) -> procfs::ProcResult<ProcessIdentity> {
+    let stat = procfs::process::Process::myself()?.stat()?;
+    Ok(ProcessIdentity {
+        host_name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        installation,
+        boot_id: procfs::sys::kernel::random::boot_id()?.trim().into(),
+        pid: stat.pid,
+        start_ticks: stat.starttime,
+    })
+}

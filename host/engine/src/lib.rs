@@ -1,0 +1,187 @@
+//! Drives work items through the pipeline.
+//!
+//! The [`dispatcher`] hands ready items to [`worker`]s. A worker is a loop over [`phases`], which use [`workspace`]s
+//! and [`project`] repositories. [`recovery`] only puts items back on a state that the same loop can go on from.
+
+mod agent_run;
+pub mod checks;
+pub mod config;
+pub mod crash;
+mod dispatcher;
+mod installation;
+mod logs;
+mod phases;
+mod pool;
+mod project;
+mod recovery;
+mod worker;
+mod workspace;
+
+use std::{
+    ops::Deref,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use codeybox_gateway::Gateway;
+pub use codeybox_git::Diff;
+use codeybox_git::Git;
+use codeybox_model::{Halt, ItemId, State, WorkItem, WorkerId, admission::Snapshot, item::Work};
+use codeybox_runtime::{OWNER_VARIABLE, Runtime};
+use codeybox_store::Store;
+use tokio_util::sync::CancellationToken;
+
+use crate::{config::Config, installation::Installation, pool::Pool, project::Repositories, workspace::Workspaces};
+pub use crate::{
+    installation::DiskSpace,
+    logs::{Logs, Piece},
+};
+
+/// How long interrupted workers get to save their agents' edits. What is not saved by then stays in its sandbox.
+const CHECKPOINT_BUDGET: Duration = Duration::from_secs(60);
+const CLEANUP_BUDGET: Duration = Duration::from_secs(2);
+
+pub struct Options {
+    pub state_directory: PathBuf,
+    pub cache_directory: PathBuf,
+    pub guest_helper: &'static [u8],
+    /// Keep a copy of each warm checkout ready. It pays off only if more tasks will come.
+    pub keep_spares: bool,
+}
+
+#[derive(Clone)]
+pub struct Engine(Arc<Parts>);
+
+pub struct Parts {
+    pub store: Store,
+    pub logs: Logs,
+    config: Arc<Config>,
+    installation: Installation,
+    runtime: Runtime,
+    git: Git,
+    gateway: Gateway,
+    repositories: Repositories,
+    workspaces: Workspaces,
+    pool: Pool,
+    stopping: CancellationToken,
+}
+
+impl Deref for Engine {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Engine {
+    /// Takes the state directory and ends whatever an earlier run left running. Nothing is dispatched yet.
+    pub async fn open(config: Config, options: Options) -> Result<Self, String> {
+        let installation = Installation::lock(&options.state_directory, &config.settings).await?;
+        let mark = format!("{:016x}", installation.owner());
+        recovery::end_earlier_processes(&mark).await;
+        let runtime = Runtime::new(codeybox_runtime::Options {
+            state_directory: installation.directory.clone(),
+            cache_directory: options.cache_directory,
+            guest_helper: options.guest_helper,
+            owner: installation.owner(),
+            sandbox_user: config.settings.sandbox_user_id,
+        });
+        let runtime = runtime.map_err(|error| error.to_string())?;
+        runtime.clear_leftovers().await;
+        let database = &installation.database;
+        let store = Store::open(database).map_err(|error| format!("cannot open {}: {error}", database.display()))?;
+        Ok(Self(Arc::new(Parts {
+            store,
+            logs: Logs::new(installation.directory.join("logs")),
+            config: Arc::new(config),
+            runtime,
+            git: Git::new((OWNER_VARIABLE, mark)),
+            gateway: Gateway::default(),
+            repositories: Repositories::default(),
+            workspaces: Workspaces::new(options.keep_spares),
+            pool: Pool::default(),
+            stopping: CancellationToken::new(),
+            installation,
+        })))
+    }
+
+    /// Recovers what the last run left in flight, and only then starts to dispatch.
+    pub async fn start(&self) {
+        recovery::start(self).await;
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(dispatcher::run(self.clone())));
+    }
+
+    /// Stops pickup, lets workers run until `grace` ends, and then has the rest checkpoint their turns.
+    pub async fn shut_down(&self, grace: impl Future<Output = ()>) {
+        self.stopping.cancel();
+        tokio::select! {
+            () = self.pool.emptied() => {}
+            () = grace => {}
+        }
+        self.pool.interrupt_all(&Halt::Shutdown);
+        if tokio::time::timeout(CHECKPOINT_BUDGET, self.pool.emptied()).await.is_err() {
+            tracing::warn!("some turns were not checkpointed in time; their sandboxes are kept for the next start");
+        }
+        let _ = tokio::time::timeout(CLEANUP_BUDGET, self.workspaces.close()).await;
+    }
+
+    /// Destroys every sandbox, warm checkouts too, so that the state directory can simply be deleted.
+    pub async fn discard_sandboxes(&self) {
+        self.workspaces.discard_all().await;
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.config.clone()
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            workers_busy: self.pool.busy(),
+            max_workers: self.config().settings.max_workers(),
+            stopping: self.stopping.is_cancelled(),
+            disk_low: self.installation.disk_low(),
+        }
+    }
+
+    pub fn disk_space(&self) -> Vec<DiskSpace> {
+        self.installation.disk_space()
+    }
+
+    /// Tells a worker that its item has been marked for cancelling, and waits until it has let go.
+    pub async fn stop_worker(&self, worker: WorkerId) {
+        self.pool.interrupt(worker, Halt::Cancelled).await;
+    }
+
+    /// Finds out whether a push that we gave up on has arrived after all, and if so marks the item done.
+    /// An item that a worker holds is left to that worker.
+    pub async fn check_for_late_landing(&self, id: ItemId) -> codeybox_store::Result<()> {
+        let item = self.store.read(move |view| view.item(id)).await?;
+        if item.holder.is_some() || item.state == State::Done {
+            return Ok(());
+        }
+        let Some((commit, location)) = project::late_landing(self, &item).await else { return Ok(()) };
+        let land = move |edit: &mut codeybox_model::Edit| {
+            if edit.holder.is_none() {
+                edit.land(commit, location);
+            }
+            Ok(())
+        };
+        self.store.write(move |transaction| transaction.edit(id, land).map(drop)).await
+    }
+
+    /// The item's edits, finished or not. None if it has made none.
+    pub async fn diff(&self, item: &WorkItem, limit: u64) -> Result<Option<(Work, Diff)>, String> {
+        let Some(work) = item.newest_edits() else { return Ok(None) };
+        let diff = async { self.repository(&item.project_id)?.diff(work.base.as_ref(), &work.tip, limit).await };
+        let mut diff = diff.await.map_err(|error| error.to_string())?;
+        diff.patch = self.config().masker.mask(&diff.patch).into_owned();
+        Ok(Some((work, diff)))
+    }
+}
+
+/// Nothing that these mutexes guard can be left half changed by a panic.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

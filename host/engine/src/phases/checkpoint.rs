@@ -1,0 +1,104 @@
+//! Saving an unfinished turn: its edits as a commit, and the CLI's own history as an archive.
+
+use std::fmt::Display;
+
+use codeybox_git::RefUpdate;
+use codeybox_model::{
+    Edit, Halt, ItemId, ObjectId,
+    event::Event,
+    item::{SandboxRef, Turn},
+};
+use codeybox_runtime::Error;
+
+use crate::{
+    crash::{self, Point},
+    project::Site,
+    worker::Worker,
+    workspace::Workspace,
+};
+
+/// A working tree, as a commit on its turn's start.
+pub struct Edits {
+    /// None if nothing changed.
+    pub commit: Option<ObjectId>,
+    pub objection: Option<String>,
+}
+
+/// Keeps a commit that is on no branch.
+pub fn kept_ref(item: ItemId, name: impl Display) -> String {
+    format!("refs/codeybox/kept/{item}/{name}")
+}
+
+/// Checkpoints the item's turn and destroys its sandbox, if it has one. On an error the sandbox stays.
+pub async fn save_edits(worker: &Worker) -> Result<(), Halt> {
+    let Some(turn @ Turn { sandbox: Some(sandbox), .. }) = &worker.item().turn else { return Ok(()) };
+    if let Some(workspace) = reopen(worker, sandbox).await? {
+        save(worker, &workspace, turn).await?;
+        worker.commit(Edit::forget_sandbox).await?;
+        workspace.discard();
+    }
+    Ok(())
+}
+
+/// None if the sandbox is gone, which is then recorded on the item.
+pub async fn reopen(worker: &Worker, sandbox: &SandboxRef) -> Result<Option<Workspace>, Halt> {
+    let workspace = Workspace::reopen(&worker.engine, &worker.config, sandbox)?;
+    match workspace.layout().await {
+        Err(Error::NotFound(cause)) => {
+            worker.commit(move |edit| edit.lose_sandbox(&cause)).await?;
+            workspace.discard();
+            Ok(None)
+        }
+        other => Ok(other.map(|_| Some(workspace))?),
+    }
+}
+
+pub async fn save(worker: &Worker, workspace: &Workspace, turn: &Turn) -> Result<(), Halt> {
+    let (item, Edits { commit, objection }) = (worker.item(), capture(worker, workspace, turn).await?);
+    if let Some(commit) = &commit {
+        worker.check_lease().await?;
+        let repository = worker.engine.repository(&item.project_id)?;
+        repository.update_refs(&[RefUpdate::Set(kept_ref(item.id, turn.id), commit)]).await?;
+    }
+    crash::at(Point::CheckpointRefMoved);
+    let paths = worker.config.agent(&item.agent).map_or(&[][..], |agent| &agent.needs.history);
+    let history = match turn.session.is_some() && !paths.is_empty() {
+        true => workspace.archive_home(paths).await.map(Some),
+        false => Ok(None),
+    };
+    // Without its history a turn still goes on from its edits.
+    let degraded =
+        history.as_ref().err().and_then(Halt::message).map(|why| format!("the CLI's history is lost: {why}"));
+    let degraded = degraded.map(|reason| worker.config.masker.mask(&reason).into_owned());
+    worker
+        .commit(move |edit| {
+            degraded.into_iter().for_each(|reason| edit.emit(Event::CheckpointDegraded { reason }));
+            edit.save_checkpoint(commit, objection, history.ok().flatten());
+        })
+        .await?;
+    crash::at(Point::CheckpointRecorded);
+    Ok(())
+}
+
+pub async fn restore_history(worker: &Worker, workspace: &Workspace) -> Result<(), Halt> {
+    let id = worker.item().id;
+    let Some(archive) = worker.engine.store.read(move |view| view.history(id)).await? else { return Ok(()) };
+    // The agent plugin notices a missing history, and the turn is then run without it.
+    if let Err(trouble) = workspace.restore_home(&archive).await {
+        tracing::warn!(error = ?trouble.message(), "the CLI's history could not be restored");
+    }
+    Ok(())
+}
+
+pub async fn capture(worker: &Worker, workspace: &Workspace, turn: &Turn) -> Result<Edits, Halt> {
+    let (item, start) = (worker.item(), turn.start.as_ref());
+    let site = Site::of(&worker.engine, &worker.config, &item)?;
+    let captured = workspace.capture(&site.repository, start, &worker.config.masker).await?;
+    crash::at(Point::Captured);
+    let Some(tree) = captured.tree else { return Ok(Edits { commit: None, objection: captured.objection }) };
+    let agent = worker.config.agent(&item.agent).map_or(item.agent.clone(), |agent| agent.label());
+    let (message, parents) = (item.commit_message("codeybox", &agent), Vec::from_iter(start));
+    let commit = site.repository.commit(&tree, &parents, &message, &site.author().await).await?;
+    crash::at(Point::Committed);
+    Ok(Edits { commit: Some(commit), objection: captured.objection })
+}

@@ -1,0 +1,50 @@
+//! One file for each phase. A phase ends by committing the next state, and may be run again from its start.
+
+mod audit;
+mod checkpoint;
+mod merge;
+mod pickup;
+mod push;
+mod turn;
+
+pub use checkpoint::save_edits;
+use codeybox_model::{Edit, FailureKind, Halt, State, WorkItem, item::TurnKind};
+
+use crate::{project::Site, worker::Worker};
+
+pub async fn run(worker: &Worker, item: WorkItem) -> Result<(), Halt> {
+    let site = &Site::of(&worker.engine, &worker.config, &item)?;
+    match item.state {
+        State::Queued => Box::pin(pickup::run(worker, site, item)).await,
+        State::Working => Box::pin(turn::run(worker, site, item, TurnKind::Work)).await,
+        State::Reworking => Box::pin(turn::run(worker, site, item, TurnKind::Rework)).await,
+        State::WorkComplete if site.settings.audit.custom.is_empty() => Box::pin(merge::run(worker, site, item)).await,
+        State::WorkComplete | State::Auditing => Box::pin(audit::run(worker, site, item)).await,
+        State::AuditPassed | State::Merging => Box::pin(merge::run(worker, site, item)).await,
+        State::Merged | State::UpstreamPushing => Box::pin(push::run(worker, site, item)).await,
+        other => Err(Halt::failed(FailureKind::Other, format!("this version cannot go on from {other}"))),
+    }
+}
+
+/// Deals with what an earlier pickup left that the item's present state does not carry on.
+pub async fn put_in_order(worker: &Worker) -> Result<(), Halt> {
+    let item = worker.item();
+    if !item.state.is_active() {
+        save_edits(worker).await?;
+        return worker.commit(Edit::release).await;
+    }
+    if item.turn.is_some() && item.current_turn().is_none() {
+        save_edits(worker).await?;
+        worker.commit(Edit::drop_turn).await?;
+    }
+    // Merging and pushing ask this themselves. Before them, it saves paying an agent for work that has landed.
+    let landing = matches!(item.state, State::AuditPassed | State::Merged);
+    if !landing && !item.landing.attempts.is_empty() && item.cancellation.is_none() {
+        let site = Site::of(&worker.engine, &worker.config, &item)?;
+        let base = site.fetch_base(item.base_branch.as_ref()).await?;
+        if let Some(commit) = site.landed_attempt(&item, &base).await? {
+            merge::finish(worker, &site, commit).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! Working or Reworking → WorkComplete: one turn of the agent, from its start or from where it was interrupted.
+
+use std::time::Duration;
+
+use codeybox_git::{RefUpdate, Repository};
+use codeybox_model::{
+    Edit, FailureKind, Halt, State, TurnId, WorkItem,
+    item::{Turn, TurnKind},
+    prompt::Prompt,
+    settings::Activity,
+};
+
+use super::checkpoint;
+use crate::{
+    agent_run::{self, Ended},
+    crash::{self, Point},
+    project::Site,
+    worker::{Worker, within},
+    workspace::{self, Target, Workspace},
+};
+
+pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem, kind: TurnKind) -> Result<(), Halt> {
+    let Some(turn) = item.current_turn() else {
+        return match (kind, item.work) {
+            (TurnKind::Rework, Some(work)) => worker.commit(|edit| edit.begin_rework(TurnId::random(), work)).await,
+            _ => worker.commit(|edit| edit.advance(State::Queued)).await,
+        };
+    };
+    let (workspace, house_rules) = match &turn.sandbox {
+        None => prepare(worker, site, turn).await?,
+        // It outlived a crash. Its edits are saved first; then the turn goes on in it, with its caches and history.
+        Some(sandbox) => {
+            let Some(workspace) = checkpoint::reopen(worker, sandbox).await? else { return Ok(()) };
+            if turn.finished {
+                return complete(worker, site, turn, workspace).await;
+            }
+            if sandbox.provider != worker.config.provider {
+                return checkpoint::save_edits(worker).await;
+            }
+            checkpoint::save(worker, &workspace, turn).await?;
+            (workspace, site.repository.contents(turn.base.as_ref(), site.origin()).await?.house_rules)
+        }
+    };
+    let limit = item.work_timeout_minutes.map(|minutes| Duration::from_secs(60 * u64::from(minutes)));
+    let limit = limit.or(site.settings.work_timeout_minutes.map(|minutes| minutes.0));
+    let limit = limit.unwrap_or(worker.config.settings.default_work_timeout_minutes.0);
+    within(limit, "the agent's turn", "WorkTimeoutMinutes", run_agent(worker, site, &workspace, house_rules)).await?;
+    crash::at(Point::AgentExited);
+    if worker.engine.installation.disk_low() {
+        return Err(Halt::DiskFull("the agent may not have been able to write its edits".into()));
+    }
+    worker.commit(Edit::agent_finished).await?;
+    crash::at(Point::AgentEndRecorded);
+    complete(worker, site, turn, workspace).await
+}
+
+/// A new workspace at the turn's start, with its checkpoint's edits and history if it has one.
+async fn prepare(worker: &Worker, site: &Site<'_>, turn: &Turn) -> Result<(Workspace, Option<String>), Halt> {
+    let edits = turn.checkpoint.as_ref().and_then(|checkpoint| checkpoint.commit.as_ref());
+    let target = Target { base: turn.base.as_ref(), head: turn.start.as_ref(), files: edits.or(turn.start.as_ref()) };
+    // If Setup fails on the agent's own changes, the agent is the one to mend them.
+    let workspace::Prepared { workspace, house_rules, .. } = workspace::prepare(worker, site, target).await?;
+    if turn.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.has_history) {
+        checkpoint::restore_history(worker, &workspace).await?;
+    }
+    let sandbox = workspace.keep();
+    worker.commit(|edit| edit.agent_starts_in(sandbox)).await?;
+    crash::at(Point::AgentStartRecorded);
+    Ok((workspace, house_rules))
+}
+
+async fn run_agent(worker: &Worker, site: &Site<'_>, workspace: &Workspace, rules: Option<String>) -> Result<(), Halt> {
+    let item = worker.item();
+    let (id, Some(turn)) = (item.id, &item.turn) else { return Ok(()) };
+    let (task, report) = worker.engine.store.read(move |view| Ok((view.prompt(id)?, view.last_report(id)?))).await?;
+    let checkpoint = turn.checkpoint.as_ref();
+    let prompt = Prompt {
+        task: &task,
+        house_rules: rules.as_deref(),
+        report: report.as_ref().filter(|_| turn.kind == TurnKind::Rework),
+        after_empty_rework: item.audit.last_rework_was_empty,
+        resumed: checkpoint.is_some_and(|checkpoint| checkpoint.commit.is_some()),
+        objection: checkpoint.and_then(|checkpoint| checkpoint.objection.as_deref()),
+    };
+    let most = worker.config.settings.pipeline_tuning.agent_session_resume_max_attempts;
+    let may_resume =
+        checkpoint.is_some_and(|checkpoint| checkpoint.has_history) && most > 0 && turn.interruptions <= most;
+    let mut session = turn.session.clone().filter(|_| may_resume);
+    let activity = if turn.kind == TurnKind::Work { Activity::Work } else { Activity::Rework };
+    loop {
+        let again = if checkpoint.is_some() { ", resuming an interrupted turn" } else { "" };
+        worker.heading(&format!("{}: agent {}{again}", item.state, item.agent));
+        match agent_run::run(worker, site, workspace, activity, prompt.render(), session.clone()).await? {
+            Ended::Success => return Ok(()),
+            Ended::HistoryLost if session.take().is_some() => {}
+            Ended::HistoryLost => return Err(Halt::failed(FailureKind::Agent, "the agent could not start a session")),
+        }
+    }
+}
+
+/// Commits the working tree onto the work branch.
+async fn complete(worker: &Worker, site: &Site<'_>, turn: &Turn, workspace: Workspace) -> Result<(), Halt> {
+    let (item, edits) = (worker.item(), checkpoint::capture(worker, &workspace, turn).await?);
+    if let Some(objection) = edits.objection {
+        let message =
+            format!("the agent's edits are kept but cannot land: {objection}. A retry has the agent mend that");
+        return Err(Halt::failed(FailureKind::Agent, message));
+    }
+    let mut updates = vec![RefUpdate::Delete(checkpoint::kept_ref(item.id, turn.id))];
+    updates.retain(|_| item.turn.as_ref().is_some_and(|turn| turn.checkpoint.is_some()));
+    if let Some(commit) = &edits.commit {
+        updates.push(RefUpdate::Set(Repository::branch_ref(&item.work_branch), commit));
+        // Starting over must not lose what an earlier attempt made.
+        let earlier = item.work.as_ref().filter(|_| turn.kind == TurnKind::Work);
+        updates.extend(earlier.map(|work| RefUpdate::Set(checkpoint::kept_ref(item.id, &work.tip), &work.tip)));
+        worker.check_lease().await?;
+        site.repository.update_refs(&updates).await?;
+    }
+    crash::at(Point::WorkBranchMoved);
+    let commit = edits.commit.clone();
+    worker.commit(|edit| edit.complete_turn(commit)).await?;
+    crash::at(Point::TurnRecorded);
+    workspace.discard();
+    Ok(())
+}

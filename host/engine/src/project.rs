@@ -1,0 +1,166 @@
+//! A project's repository as one item sees it: where its base comes from, and where its work lands.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use codeybox_git::{Author, Listing, Repository};
+use codeybox_model::{BranchName, FailureKind, Halt, ObjectId, ProjectId, WorkItem, remote::Remote, settings::Project};
+use tokio::sync::OnceCell;
+
+use crate::{Engine, config::Config, lock};
+
+/// A cancel waits this long for an upstream to say whether a push arrived.
+const LATE_LANDING_PATIENCE: Duration = Duration::from_secs(20);
+
+pub type Lane = tokio::sync::Mutex<()>;
+
+#[derive(Default)]
+pub struct Repositories {
+    open: Mutex<HashMap<ProjectId, Arc<Repository>>>,
+    lanes: Mutex<HashMap<(ProjectId, BranchName), Arc<Lane>>>,
+    git_checked: OnceCell<String>,
+    host_author: OnceCell<Author>,
+}
+
+impl Engine {
+    pub(crate) fn repository(&self, project: &ProjectId) -> codeybox_git::Result<Arc<Repository>> {
+        let mut open = lock(&self.repositories.open);
+        if let Some(repository) = open.get(project) {
+            return Ok(repository.clone());
+        }
+        let repository = Arc::new(Repository::open(self.git.clone(), self.repository_path(project))?);
+        open.insert(project.clone(), repository.clone());
+        Ok(repository)
+    }
+
+    pub fn repository_path(&self, project: &ProjectId) -> std::path::PathBuf {
+        self.installation.repositories.join(format!("{project}.git"))
+    }
+
+    /// Merges into one branch of one project go through this, one at a time.
+    pub(crate) fn lane(&self, project: &ProjectId, branch: &BranchName) -> Arc<Lane> {
+        lock(&self.repositories.lanes).entry((project.clone(), branch.clone())).or_default().clone()
+    }
+}
+
+pub struct Site<'a> {
+    engine: &'a Engine,
+    pub settings: &'a Project,
+    pub repository: Arc<Repository>,
+    upstream: Option<&'a Remote>,
+    /// Where this item's merge is pushed. With none, it lands in the project repository.
+    pub push_to: Option<&'a Remote>,
+}
+
+/// A base branch, freshly fetched.
+pub struct Base {
+    pub branch: BranchName,
+    /// What new work builds on. None in a repository with no commits.
+    pub tip: Option<ObjectId>,
+    /// The branch's value where the item lands. It differs from `tip` only for an upstream that lacks the branch.
+    pub landed: Option<ObjectId>,
+    pub listing: Listing,
+}
+
+impl<'a> Site<'a> {
+    pub fn of(engine: &'a Engine, config: &'a Config, item: &WorkItem) -> Result<Self, Halt> {
+        let upstream = config.upstreams.get(&item.project_id);
+        Ok(Self {
+            engine,
+            settings: config.project(&item.project_id)?,
+            repository: engine.repository(&item.project_id)?,
+            push_to: upstream.filter(|_| item.push_upstream),
+            upstream,
+        })
+    }
+
+    /// The repository that the project comes from, with the upstream's token if they are one and the same.
+    pub fn origin(&self) -> &'a Remote {
+        let origin = &self.settings.repository_url;
+        self.upstream.filter(|upstream| upstream.as_str() == origin.as_str()).unwrap_or(origin)
+    }
+
+    pub async fn author(&self) -> Author {
+        if let (Some(name), Some(email)) = (&self.settings.git_author_name, &self.settings.git_author_email) {
+            return Author { name: name.clone(), email: email.clone() };
+        }
+        let configured = || async { self.engine.git.configured_author().await.unwrap_or_default() };
+        self.engine.repositories.host_author.get_or_init(configured).await.clone()
+    }
+
+    /// With no `branch`, the one that the remote's HEAD names.
+    pub async fn fetch_base(&self, branch: Option<&BranchName>) -> Result<Base, Halt> {
+        let (git, origin) = (&self.engine.git, self.origin());
+        self.engine.repositories.git_checked.get_or_try_init(|| git.check()).await?;
+        let mut remote = self.upstream.unwrap_or(origin);
+        let mut listing = git.list(remote).await?;
+        let has_base = branch.map_or(!listing.branches.is_empty(), |name| listing.branches.contains_key(name.as_str()));
+        let seeded = !has_base && remote.as_str() != origin.as_str();
+        if seeded {
+            (remote, listing) = (origin, git.list(origin).await?);
+        }
+        let branch = match branch {
+            Some(branch) => branch.clone(),
+            None => match listing.default_branch(remote)? {
+                Some(branch) => branch,
+                None => self.repository.unborn_branch(remote).await?,
+            },
+        };
+        let mut tip = match listing.branches.get(branch.as_str()) {
+            Some(listed) => Some(self.repository.fetch(remote, &branch, listed).await?),
+            None if listing.branches.is_empty() => None,
+            None => return Err(listing.no_such_branch(remote, &branch).into()),
+        };
+        if self.push_to.is_none() {
+            tip = self.repository.follow(&branch, tip.as_ref(), &self.author().await).await?;
+        }
+        let landed = tip.clone().filter(|_| !(seeded && self.push_to.is_some()));
+        Ok(Base { branch, tip, landed, listing })
+    }
+
+    /// The one of the item's merge commits that is in the base, if any is.
+    pub async fn landed_attempt(&self, item: &WorkItem, base: &Base) -> Result<Option<ObjectId>, Halt> {
+        let Some(tip) = &base.landed else { return Ok(None) };
+        for attempt in item.landing.attempts.iter().rev() {
+            if self.repository.is_ancestor(&attempt.commit, tip).await? {
+                return Ok(Some(attempt.commit.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Tells the user where a landed change is.
+    pub fn location(&self, branch: &BranchName) -> String {
+        match self.push_to {
+            Some(remote) => format!("pushed to {branch} of {remote}"),
+            None => format!("merged into CodeyBox's own {branch}, and not pushed. Get it with: {}", self.pull(branch)),
+        }
+    }
+
+    pub fn pull(&self, branch: &BranchName) -> String {
+        let directory = self.repository.directory().to_string_lossy();
+        format!("git pull {} {branch}", shlex::try_quote(&directory).unwrap_or_default())
+    }
+}
+
+/// Every item has one from its first pickup on.
+pub fn base_branch(item: &WorkItem) -> Result<&BranchName, Halt> {
+    let missing = || Halt::failed(FailureKind::Other, "the item has no base branch yet; retry it from work");
+    item.base_branch.as_ref().ok_or_else(missing)
+}
+
+/// The merge commit and its location, if one that was offered has landed. An upstream that cannot be asked counts as
+/// no, since a cancel must work without it; a retry asks again.
+pub async fn late_landing(engine: &Engine, item: &WorkItem) -> Option<(ObjectId, String)> {
+    item.landing.attempts.first()?;
+    let config = engine.config();
+    let ask = async {
+        let site = Site::of(engine, &config, item).ok()?;
+        let base = site.fetch_base(item.base_branch.as_ref()).await.ok()?;
+        Some((site.landed_attempt(item, &base).await.ok()??, site.location(&base.branch)))
+    };
+    tokio::time::timeout(LATE_LANDING_PATIENCE, ask).await.ok()?
+}

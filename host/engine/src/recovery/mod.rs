@@ -1,0 +1,41 @@
+//! After a crash: end what still runs, take items from dead workers, and clear away what nobody owns.
+
+mod processes;
+mod reaper;
+
+pub use processes::end_earlier_processes;
+
+use crate::{Engine, workspace};
+
+/// Reaps once before anything is dispatched, and from then on in the background.
+pub async fn start(engine: &Engine) {
+    if let Err(error) = workspace::restore(engine).await {
+        tracing::warn!(%error, "the warm checkouts will be built again");
+    }
+    let summary = reaper::sweep(engine).await;
+    tracing::info!(recovered = summary.recovered, abandoned = summary.abandoned, "recovery finished");
+    tokio::spawn(engine.stopping.clone().run_until_cancelled_owned(reap_periodically(engine.clone())));
+    tokio::spawn(engine.stopping.clone().run_until_cancelled_owned(clean_periodically(engine.clone())));
+}
+
+async fn reap_periodically(engine: Engine) {
+    loop {
+        tokio::select! {
+            () = tokio::time::sleep(engine.config().settings.dead_worker.check_interval.0) => {}
+            () = engine.pool.worker_died.notified() => {}
+        }
+        reaper::sweep(&engine).await;
+    }
+}
+
+/// Apart from the reaper, because destroying sandboxes can be slow and no item should wait for it.
+async fn clean_periodically(engine: Engine) {
+    loop {
+        match workspace::sweep(&engine).await {
+            Ok(0) => {}
+            Ok(destroyed) => tracing::info!(destroyed, "removed sandboxes that had no owner"),
+            Err(halt) => tracing::warn!(error = ?halt.message(), "cannot look for leaked sandboxes"),
+        }
+        tokio::time::sleep(engine.config().settings.dead_worker.check_interval.0).await;
+    }
+}

@@ -1,0 +1,50 @@
+//! Ends the processes that an earlier run of this installation left behind: git, copying, and sandboxes.
+//!
+//! Each bears the installation's mark in its environment. We hold the state directory's lock and have started
+//! nothing yet, so every process with that mark is a leftover.
+
+use std::{
+    ffi::OsStr,
+    os::fd::OwnedFd,
+    time::{Duration, Instant},
+};
+
+use codeybox_runtime::OWNER_VARIABLE;
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+/// On TERM git removes its lock files, which matters in a local upstream, where we may not remove them.
+const POLITE_FOR: Duration = Duration::from_millis(200);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
+
+pub async fn end_earlier_processes(mark: &str) {
+    let (began, mut told) = (Instant::now(), Vec::new());
+    loop {
+        let left = marked(mark);
+        if left.is_empty() {
+            return;
+        }
+        if began.elapsed() > GIVE_UP_AFTER {
+            return tracing::warn!(count = left.len(), "processes of the last run were killed but have not ended");
+        }
+        for (pid, process) in left {
+            if began.elapsed() > POLITE_FOR {
+                let _ = pidfd_send_signal(&process, Signal::KILL);
+            } else if !told.contains(&pid) {
+                let _ = pidfd_send_signal(&process, Signal::TERM);
+                told.push(pid);
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+}
+
+/// The descriptor is opened before the mark is read, so a pid that is reused meanwhile is never signalled.
+fn marked(mark: &str) -> Vec<(i32, OwnedFd)> {
+    let others = procfs::process::all_processes().into_iter().flatten().flatten();
+    let others = others.filter(|process| process.pid.unsigned_abs() != std::process::id());
+    let check = |process: procfs::process::Process| {
+        let handle = pidfd_open(Pid::from_raw(process.pid)?, PidfdFlags::empty()).ok()?;
+        (process.environ().ok()?.get(OsStr::new(OWNER_VARIABLE))? == mark).then_some((process.pid, handle))
+    };
+    others.filter_map(check).collect()
+}

@@ -1,0 +1,87 @@
+//! Takes items from workers that are dead. Any number of sweeps may run at once: the store lets one win.
+
+use std::time::Duration;
+
+use chrono::Utc;
+use codeybox_model::{
+    Halt, State, WorkItem,
+    recovery::{ProcessIdentity, Sighting, Verdict, Worker},
+};
+use codeybox_store::Result;
+
+use crate::{
+    Engine,
+    crash::{self, Point},
+};
+
+const FENCE_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Default)]
+pub struct Summary {
+    pub recovered: u32,
+    pub abandoned: u32,
+}
+
+impl Summary {
+    fn count(&mut self, item: &WorkItem) {
+        let abandoned = item.state == State::AbandonedAfterRecoveryAttempts;
+        *if abandoned { &mut self.abandoned } else { &mut self.recovered } += 1;
+        let (attempt, state) = (item.retries.recoveries, item.state);
+        tracing::warn!(item = %item.id.short(), attempt, %state, "took an item from a dead worker");
+    }
+}
+
+pub async fn sweep(engine: &Engine) -> Summary {
+    let mut summary = Summary::default();
+    if let Err(error) = try_sweep(engine, &mut summary).await {
+        tracing::warn!(%error, "the reaper's sweep failed; the next one goes on from here");
+    }
+    summary
+}
+
+async fn try_sweep(engine: &Engine, summary: &mut Summary) -> Result<()> {
+    let rules = engine.config().settings.dead_worker.clone();
+    let (threshold, max_attempts) = (rules.dead_worker_threshold.0, rules.max_recovery_attempts);
+    for worker in engine.store.read(|view| view.workers()).await? {
+        let Some(sighting) = sight(engine, &worker, threshold) else { continue };
+        let mid_turn = engine.store.read(move |view| Ok(view.item(worker.item)?.sandbox().is_some())).await?;
+        match worker.verdict(sighting, mid_turn, threshold, Utc::now()) {
+            Verdict::Leave => continue,
+            Verdict::Recover => {}
+            Verdict::FenceFirst => {
+                if tokio::time::timeout(FENCE_PATIENCE, engine.pool.interrupt(worker.id, Halt::Fenced)).await.is_err() {
+                    continue;
+                }
+            }
+        }
+        crash::at(Point::BeforeReap);
+        let recovered = engine.store.write(move |transaction| transaction.reap(&worker, max_attempts)).await?;
+        crash::at(Point::Reaped);
+        recovered.iter().for_each(|item| summary.count(item));
+    }
+    if !engine.store.read(|view| view.stranded_items()).await?.is_empty() {
+        crash::at(Point::BeforeStrandedSweep);
+        let recovered = engine.store.write(move |transaction| transaction.recover_stranded(max_attempts)).await?;
+        crash::at(Point::StrandedSwept);
+        recovered.iter().for_each(|item| summary.count(item));
+    }
+    Ok(())
+}
+
+/// None for a worker of ours that is plainly alive, whatever the wall clock or a full disk make its row look like.
+fn sight(engine: &Engine, worker: &Worker, threshold: Duration) -> Option<Sighting> {
+    let (ours, theirs) = (&engine.installation.process, &worker.process);
+    Some(match engine.pool.last_heartbeat(worker.id) {
+        Some(at) if at.elapsed() <= threshold || engine.installation.disk_low() => return None,
+        Some(_) => Sighting::RunningHere,
+        // We hold the lock that it held. This also covers a container that came back under another host name.
+        None if theirs.installation == ours.installation => Sighting::Ended,
+        None if theirs.host_name == ours.host_name && !is_running(theirs, &ours.boot_id) => Sighting::Ended,
+        None => Sighting::OutOfReach,
+    })
+}
+
+fn is_running(process: &ProcessIdentity, boot_id: &str) -> bool {
+    let stat = procfs::process::Process::new(process.pid).and_then(|process| process.stat());
+    process.boot_id == boot_id && stat.is_ok_and(|stat| stat.starttime == process.start_ticks && stat.state != 'Z')
+}

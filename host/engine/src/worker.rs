@@ -1,0 +1,217 @@
+//! A worker holds one item: it reads the state, runs that phase, and commits the next state, until the item rests.
+//!
+//! A phase is stopped by dropping it. However it stops, [`Worker::settle`] then saves the agent's edits and records
+//! what happened.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use codeybox_model::{Edit, FailureKind, Halt, WorkItem, event::Event, item::RetryPolicy, text::printable};
+use codeybox_store::Lease;
+use tokio::sync::OwnedMutexGuard;
+use tracing::Instrument;
+
+use crate::{
+    Engine,
+    config::Config,
+    crash::{self, Point},
+    lock,
+    logs::Log,
+    phases,
+    pool::Slot,
+    project,
+};
+
+const STORE_RETRY: Duration = Duration::from_secs(1);
+
+pub struct Worker {
+    pub engine: Engine,
+    /// The settings as they were at pickup.
+    pub config: Arc<Config>,
+    /// Held from the merge through the push.
+    pub lane: Mutex<Option<OwnedMutexGuard<()>>>,
+    /// An interruption waits while this is held.
+    pub uninterruptible: tokio::sync::Mutex<()>,
+    lease: Lease,
+    item: Mutex<WorkItem>,
+    log: Mutex<Log>,
+    slot: Slot,
+}
+
+impl Worker {
+    pub fn spawn(engine: Engine, slot: Slot, lease: Lease, item: WorkItem) {
+        let span = tracing::info_span!("item", id = %item.id.short());
+        let worker = Self {
+            config: engine.config(),
+            lane: Mutex::default(),
+            uninterruptible: Default::default(),
+            log: Mutex::new(engine.logs.writer(item.id)),
+            item: Mutex::new(item),
+            engine: engine.clone(),
+            lease,
+            slot,
+        };
+        let task = tokio::spawn(worker.run().instrument(span));
+        tokio::spawn(async move {
+            if task.await.is_err() {
+                engine.pool.worker_died.notify_one();
+            }
+        });
+    }
+
+    /// The item as of this worker's last write.
+    pub fn item(&self) -> WorkItem {
+        lock(&self.item).clone()
+    }
+
+    /// Fails with [`Halt::Fenced`] if the item is no longer this worker's.
+    pub async fn commit(&self, change: impl FnOnce(&mut Edit) + Send + 'static) -> Result<(), Halt> {
+        let lease = self.lease;
+        let item = self.engine.store.write(move |transaction| transaction.advance(lease, change)).await?;
+        let before = std::mem::replace(&mut *lock(&self.item), item.clone());
+        match item.failure.filter(|failure| before.failure.as_ref() != Some(failure)) {
+            Some(failure) => {
+                tracing::warn!(error = ?failure.message, "{}", item.state);
+                self.heading(&format!("{}: {}", item.state, failure.message));
+            }
+            None if before.state != item.state => tracing::info!("{}", item.state),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// For just before a ref moves, where no write of ours has just proved it.
+    pub async fn check_lease(&self) -> Result<(), Halt> {
+        let lease = self.lease;
+        let holds = self.engine.store.read(move |view| Ok(lease.holds(&view.item(lease.item)?))).await?;
+        holds.then_some(()).ok_or(Halt::Fenced)
+    }
+
+    /// Has the item say what it waits for while `wait` runs.
+    pub async fn waiting_for<T>(&self, what: String, wait: impl Future<Output = T>) -> Result<T, Halt> {
+        self.commit(|edit| edit.wait_for(Some(what))).await?;
+        let result = wait.await;
+        self.commit(|edit| edit.wait_for(None)).await?;
+        Ok(result)
+    }
+
+    /// `text` must have been masked.
+    pub fn log(&self, text: &str) {
+        lock(&self.log).write(text);
+    }
+
+    pub fn heading(&self, text: &str) {
+        self.log(&format!("== {}\n", printable(&self.config.masker.mask(text))));
+    }
+
+    async fn run(self) {
+        let work = async {
+            let halt = tokio::select! {
+                biased;
+                halt = self.interruption() => halt,
+                result = Box::pin(self.run_phases()) => match result {
+                    Ok(()) => return,
+                    Err(halt) => halt,
+                },
+            };
+            lock(&self.lane).take();
+            Box::pin(self.settle(halt)).await;
+        };
+        tokio::select! {
+            () = work => {}
+            () = self.beat() => {}
+        }
+    }
+
+    async fn run_phases(&self) -> Result<(), Halt> {
+        phases::put_in_order(self).await?;
+        loop {
+            let item = self.item();
+            if !self.lease.holds(&item) {
+                return Ok(());
+            }
+            if item.cancellation.is_some() {
+                return Err(Halt::Cancelled);
+            }
+            phases::run(self, item).await?;
+        }
+    }
+
+    async fn interruption(&self) -> Halt {
+        let halt = self.slot.interrupted(|_| true).await;
+        let _between_steps = self.uninterruptible.lock().await;
+        halt
+    }
+
+    /// The one path for a phase that did not complete: fence, capture, record, destroy.
+    async fn settle(&self, halt: Halt) {
+        // An empty write, because one that the dropped phase had already sent may have changed the item.
+        if halt == Halt::Fenced || self.commit(|_| {}).await == Err(Halt::Fenced) {
+            return;
+        }
+        let mut halt = self.blame_full_disk(halt);
+        if let Err(trouble) = phases::save_edits(self).await {
+            let reason = self.config.masker.mask(trouble.message().unwrap_or_default()).into_owned();
+            tracing::warn!(?reason, "the agent's edits could not be captured, so their sandbox is kept");
+            let _ = self.commit(|edit| edit.emit(Event::CheckpointDegraded { reason })).await;
+        }
+        let item = self.item();
+        if item.cancellation.is_some() && item.state.is_active() && halt != Halt::Shutdown {
+            halt = Halt::Cancelled;
+            if let Some((commit, location)) = project::late_landing(&self.engine, &item).await {
+                return self.insist(move |edit| edit.land(commit, location)).await;
+            }
+        }
+        let halt = halt.map_message(|message| self.config.masker.mask(message).into_owned());
+        let policy = RetryPolicy::new(&self.config.settings, fastrand::f64());
+        crash::at(Point::BeforeHaltRecorded);
+        self.insist(move |edit| edit.halt(halt, &policy)).await;
+    }
+
+    /// Anything can fail in any way on a full disk, and none of it is the item's fault.
+    fn blame_full_disk(&self, halt: Halt) -> Halt {
+        match halt.message() {
+            Some(message) if !matches!(halt, Halt::Quota { .. }) && self.engine.installation.disk_low() => {
+                Halt::DiskFull(format!("the disk is full: {message}"))
+            }
+            _ => halt,
+        }
+    }
+
+    /// Repeats the worker's last write until the store takes it. If the service stops first, recovery takes over.
+    async fn insist(&self, change: impl FnOnce(&mut Edit) + Clone + Send + 'static) {
+        while let Some(error) = self.commit(change.clone()).await.as_ref().err().and_then(Halt::message) {
+            tracing::warn!(error, "cannot record the item's state; trying again");
+            tokio::select! {
+                () = tokio::time::sleep(STORE_RETRY) => {}
+                _ = self.slot.interrupted(|why| matches!(why, Halt::Shutdown | Halt::Fenced)) => return,
+            }
+        }
+    }
+
+    async fn beat(&self) {
+        let worker = self.lease.worker;
+        loop {
+            tokio::time::sleep(self.config.settings.dead_worker.heartbeat_interval.0).await;
+            match self.engine.store.write(move |transaction| transaction.heartbeat(worker)).await {
+                Ok(()) => self.slot.note_heartbeat(),
+                Err(error) => tracing::warn!(%error, "a heartbeat was not recorded; the next one may be"),
+            }
+        }
+    }
+}
+
+/// Gives `work` a deadline. `setting` is what an operator would raise.
+pub async fn within<T>(
+    limit: Duration,
+    what: &str,
+    setting: &str,
+    work: impl Future<Output = Result<T, Halt>>,
+) -> Result<T, Halt> {
+    tokio::time::timeout(limit, Box::pin(work)).await.unwrap_or_else(|_| {
+        let limit = codeybox_model::settings::Span(limit);
+        Err(Halt::failed(FailureKind::Timeout, format!("{what} timed out after {limit}; raise {setting}, then retry")))
+    })
+}

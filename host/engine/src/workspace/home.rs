@@ -1,0 +1,33 @@
+//! Moving an agent CLI's history between sandboxes. The host stores the archive and never unpacks it.
+
+use codeybox_model::{FailureKind, Halt};
+use codeybox_runtime::{Command, Role};
+use tokio::io::{AsyncReadExt, duplex, empty, sink};
+
+use super::Workspace;
+
+const MAX_ARCHIVE_BYTES: u64 = 32 << 20;
+
+fn tar(arguments: &str, paths: &[String]) -> Command {
+    let shell = ["/bin/sh", "-c", &format!("cd && exec tar {arguments} \"$@\""), "sh"].map(String::from);
+    Command::new(Role::Untrusted, [&shell, paths].concat())
+}
+
+impl Workspace {
+    pub async fn archive_home(&self, paths: &[String]) -> Result<Vec<u8>, Halt> {
+        let (writer, reader) = duplex(64 << 10);
+        let read = async {
+            let mut archive = Vec::new();
+            match reader.take(MAX_ARCHIVE_BYTES + 1).read_to_end(&mut archive).await {
+                Ok(size) if size as u64 <= MAX_ARCHIVE_BYTES => Ok(archive),
+                _ => Err(Halt::failed(FailureKind::OutputBound, "it is larger than 32 MiB, compressed")),
+            }
+        };
+        let run = self.script("archive it", tar("--ignore-failed-read -czf - --", paths), empty(), writer);
+        Ok(tokio::try_join!(run, read)?.1)
+    }
+
+    pub async fn restore_home(&self, archive: &[u8]) -> Result<(), Halt> {
+        self.script("unpack it", tar("-xzf -", &[]), archive, sink()).await
+    }
+}

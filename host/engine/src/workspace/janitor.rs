@@ -1,0 +1,40 @@
+//! Destroys this installation's sandboxes that nothing answers for.
+
+use std::collections::HashMap;
+
+use codeybox_model::{Halt, event::Event};
+
+use super::destroy;
+use crate::{Engine, lock};
+
+/// Returns how many were destroyed.
+pub async fn sweep(engine: &Engine) -> Result<usize, Halt> {
+    let config = engine.config();
+    let rows = engine.store.read(|view| view.sandboxes()).await?;
+    let mut suspects: HashMap<_, _> = rows.into_iter().map(|row| (row.sandbox.name, row.sandbox.provider)).collect();
+    // The provider is asked too, in case the database is older than the sandboxes, as after a restore.
+    let listed = engine.provider(&config, &config.provider)?.list().await?;
+    let ours = listed.into_iter().filter(|name| name.belongs_to(engine.installation.owner()));
+    suspects.extend(ours.map(|name| (name, config.provider.clone())));
+
+    // In this order, because a sandbox passes from this process to an item's record, and is in both meanwhile.
+    let live = lock(&engine.workspaces.live).clone();
+    let of_turns = engine.store.read(|view| view.sandboxes_of_turns()).await?;
+    suspects.retain(|name, _| !live.contains(name) && !of_turns.contains(name));
+
+    let mut destroyed = 0;
+    for (name, provider) in suspects {
+        let result =
+            async { destroy(engine, &engine.provider(&config, &provider)?.sandbox(name.clone()), true).await }.await;
+        let event = match result.as_ref().map_err(Halt::message) {
+            Ok(()) => Event::LeakDisposed { sandbox: name },
+            Err(reason) => {
+                tracing::warn!(sandbox = %name, ?reason, "cannot destroy a leaked sandbox");
+                Event::LeakDisposeFailed { sandbox: name, reason: reason.unwrap_or_default().into() }
+            }
+        };
+        destroyed += usize::from(result.is_ok());
+        engine.store.write(move |transaction| transaction.log(&event)).await?;
+    }
+    Ok(destroyed)
+}

@@ -1,0 +1,199 @@
+//! A sandbox's whole life: record its name, create, load, run, capture, destroy. Nothing else sequences these.
+
+mod checkout;
+mod home;
+mod janitor;
+mod lines;
+mod prepare;
+mod run;
+mod warm;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use codeybox_git::Submodule;
+use codeybox_model::{FailureKind, Halt, ObjectId, SandboxName, item::SandboxRef};
+use codeybox_runtime::{Command, Exit, Health, Layout, Provider, Sandbox, Streams};
+pub use janitor::sweep;
+pub use prepare::{Prepared, Target, prepare};
+pub use run::{Job, Tool};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio_util::task::TaskTracker;
+pub use warm::restore;
+
+use crate::{
+    Engine,
+    config::{Config, no_longer_configured},
+    crash::{self, Point},
+    lock,
+};
+
+/// For our own scripts, which load, capture and archive.
+const SCRIPT_DEADLINE: Duration = Duration::from_secs(900);
+const MAX_COMPLAINT_BYTES: u64 = 2000;
+
+pub struct Workspaces {
+    /// The sandboxes that something in this process answers for.
+    live: Mutex<HashSet<SandboxName>>,
+    /// Only good news is kept, so a provider that was mended is noticed.
+    health: Mutex<HashMap<String, Arc<tokio::sync::OnceCell<Health>>>>,
+    shelf: warm::Shelf,
+    background: TaskTracker,
+}
+
+impl Workspaces {
+    pub fn new(keep_spares: bool) -> Self {
+        let (live, health, background) = Default::default();
+        Self { live, health, shelf: warm::Shelf::new(keep_spares), background }
+    }
+
+    /// Gives up the spare copies, and waits for all that is being destroyed.
+    pub async fn close(&self) {
+        self.shelf.drop_spares().await;
+        self.background.close();
+        self.background.wait().await;
+    }
+
+    pub async fn discard_all(&self) {
+        self.shelf.clear();
+        self.close().await;
+    }
+}
+
+impl Engine {
+    pub(crate) fn provider(&self, config: &Config, id: &str) -> Result<Provider, Halt> {
+        let provider = config.providers.get(id).ok_or_else(|| no_longer_configured("provider", id))?;
+        Ok(self.runtime.provider(&provider.plugin, &provider.needs, provider.settings.clone()))
+    }
+
+    pub(crate) async fn health(&self, provider: &Provider) -> Result<Health, Halt> {
+        let known = lock(&self.workspaces.health).entry(provider.id().into()).or_default().clone();
+        Ok(known.get_or_try_init(|| provider.probe()).await?.clone())
+    }
+}
+
+/// A sandbox with a checkout in it. Dropping this destroys the sandbox in the background, unless it is to be kept.
+pub struct Workspace {
+    engine: Engine,
+    sandbox: Sandbox,
+    kept: AtomicBool,
+    is_warm: bool,
+    /// The commit whose files are checked out, with their submodules.
+    files: Option<ObjectId>,
+    submodules: Vec<Submodule>,
+    /// The files were copied, and git has not looked at them since.
+    copied: bool,
+}
+
+impl Workspace {
+    fn adopt(engine: &Engine, sandbox: Sandbox) -> Self {
+        lock(&engine.workspaces.live).insert(sandbox.name().clone());
+        let (kept, files, submodules) = Default::default();
+        Self { engine: engine.clone(), sandbox, kept, is_warm: false, files, submodules, copied: false }
+    }
+
+    /// An empty sandbox, or a private copy of `source`.
+    pub async fn create(engine: &Engine, provider: &Provider, source: Option<&Self>) -> Result<Self, Halt> {
+        let mut workspace = Self::adopt(engine, provider.sandbox(SandboxName::random(engine.installation.owner())));
+        let sandbox = workspace.reference();
+        engine.store.write(move |transaction| transaction.record_sandbox(&sandbox)).await?;
+        crash::at(Point::SandboxRecorded);
+        workspace.sandbox.create(source.map(|source| source.sandbox.name())).await?;
+        crash::at(Point::SandboxCreated);
+        if let Some(source) = source {
+            (workspace.files, workspace.copied) = (source.files.clone(), true);
+        }
+        Ok(workspace)
+    }
+
+    /// The sandbox of an unfinished turn. It is kept until it is discarded.
+    pub fn reopen(engine: &Engine, config: &Config, sandbox: &SandboxRef) -> Result<Self, Halt> {
+        let workspace = Self::adopt(engine, engine.provider(config, &sandbox.provider)?.sandbox(sandbox.name.clone()));
+        workspace.keep();
+        Ok(workspace)
+    }
+
+    /// From now on the sandbox outlives this value. The caller records the reference on an item.
+    pub fn keep(&self) -> SandboxRef {
+        self.kept.store(true, Ordering::SeqCst);
+        self.reference()
+    }
+
+    pub fn discard(self) {
+        self.kept.store(false, Ordering::SeqCst);
+    }
+
+    pub async fn layout(&self) -> codeybox_runtime::Result<Layout> {
+        self.sandbox.layout().await
+    }
+
+    fn reference(&self) -> SandboxRef {
+        SandboxRef { provider: self.sandbox.provider().id().into(), name: self.sandbox.name().clone() }
+    }
+
+    /// Runs a command of our own, with no network. `what` completes "cannot …".
+    pub async fn script(
+        &self,
+        what: &str,
+        command: Command,
+        stdin: impl AsyncRead + Unpin,
+        stdout: impl AsyncWrite + Unpin,
+    ) -> Result<(), Halt> {
+        let (stderr, complaints) = tokio::io::duplex(4096);
+        let complaint = async {
+            let mut bytes = Vec::new();
+            let _ = complaints.take(MAX_COMPLAINT_BYTES).read_to_end(&mut bytes).await;
+            String::from_utf8_lossy(&bytes).trim().to_owned()
+        };
+        let run =
+            async { tokio::join!(self.sandbox.exec(command, Streams { stdin, stdout, stderr }, drop), complaint) };
+        let late = |_| Halt::Transient(format!("cannot {what}: it did not finish within 15 minutes"));
+        let (exit, complaint) = tokio::time::timeout(SCRIPT_DEADLINE, Box::pin(run)).await.map_err(late)?;
+        let message = match exit? {
+            Exit::Code(0) => return Ok(()),
+            Exit::Code(code @ 128..) if complaint.is_empty() => {
+                return Err(Halt::Transient(format!("cannot {what}: the command was killed (exit {code})")));
+            }
+            Exit::Code(_) => complaint,
+            Exit::NotStarted(why) => why,
+            Exit::ProgramNotFound => "the sandbox has no /bin/sh".into(),
+        };
+        Err(Halt::failed(FailureKind::Infrastructure, format!("cannot {what}: {message}")))
+    }
+}
+
+impl Drop for Workspace {
+    fn drop(&mut self) {
+        let (engine, sandbox, is_warm) = (self.engine.clone(), self.sandbox.clone(), self.is_warm);
+        let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| !self.kept.load(Ordering::SeqCst))
+        else {
+            lock(&engine.workspaces.live).remove(sandbox.name());
+            return;
+        };
+        let destroy = async move {
+            if let Err(halt) = destroy(&engine, &sandbox, is_warm).await {
+                tracing::warn!(sandbox = %sandbox.name(), error = ?halt.message(), "cannot destroy it yet");
+            }
+            lock(&engine.workspaces.live).remove(sandbox.name());
+        };
+        self.engine.workspaces.background.spawn_on(destroy, &runtime);
+    }
+}
+
+async fn destroy(engine: &Engine, sandbox: &Sandbox, is_warm: bool) -> Result<(), Halt> {
+    let name = sandbox.name().clone();
+    if is_warm {
+        let name = name.clone();
+        engine.store.write(move |transaction| transaction.mark_warm(&name, None)).await?;
+    }
+    crash::at(Point::BeforeDestroy);
+    sandbox.destroy().await?;
+    crash::at(Point::Destroyed);
+    Ok(engine.store.write(move |transaction| transaction.forget_sandbox(&name)).await?)
+}

@@ -1,0 +1,152 @@
+//! Running what nobody trusts: an agent, a gate or Setup, with the gateway as its only network.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use codeybox_model::{
+    FailureKind, Halt,
+    audit::Finding,
+    item::RefusedHost,
+    network::{Destination, Policy},
+    settings::{Activity, Argv, Span},
+    text::Excerpt,
+};
+use codeybox_runtime::{Command, Connection, Exit, GATEWAY_PLACEHOLDER, Role, Source, Streams};
+use tokio::{
+    io::{AsyncRead, duplex},
+    sync::mpsc,
+};
+
+use super::{Workspace, lines};
+use crate::{config::ApiAccess, worker::Worker};
+
+/// How much of a failed command's output goes back to the agent.
+const MAX_FEEDBACK_BYTES: usize = 32 << 10;
+const PIPE_BYTES: usize = 64 << 10;
+const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"];
+/// Tests start servers of their own on the sandbox's loopback.
+const NOT_PROXIED: &str = "localhost,127.0.0.1,::1";
+
+pub struct Job {
+    pub command: Command,
+    pub activity: Activity,
+    pub policy: Policy,
+    pub api: Option<ApiAccess>,
+}
+
+pub struct Ran {
+    pub exit: Exit,
+    pub reached: BTreeSet<Destination>,
+}
+
+/// A command of the operator's that passes or fails: a gate, or Setup.
+pub struct Tool<'a> {
+    pub name: &'a str,
+    pub argv: &'a Argv,
+    pub activity: Activity,
+    pub policy: Policy,
+    pub limit: Duration,
+}
+
+pub struct Verdict {
+    /// None if it passed.
+    pub finding: Option<Finding>,
+    pub reached: BTreeSet<Destination>,
+}
+
+impl Workspace {
+    /// The command's output goes to `output` as masked lines.
+    pub async fn run(
+        &self,
+        worker: &Worker,
+        job: Job,
+        stdin: impl AsyncRead + Unpin,
+        output: mpsc::Sender<(Source, String)>,
+    ) -> Result<Ran, Halt> {
+        let Job { mut command, activity, policy, api } = job;
+        let (pass, mut refusals) = self.engine.gateway.open(policy, api.as_ref().map(|api| api.upstream.clone()));
+        let item = worker.item();
+        let mut set = |name: &str, value: &str| command.env.push((name.into(), value.into()));
+        PROXY_VARIABLES.iter().for_each(|name| set(name, GATEWAY_PLACEHOLDER));
+        ["NO_PROXY", "no_proxy"].iter().for_each(|name| set(name, NOT_PROXIED));
+        set("CODEYBOX_WORK_ITEM_ID", &item.id.to_string());
+        set("CODEYBOX_PROMPT_REVISION", &item.prompt_revision.to_string());
+        if let Some(api) = &api {
+            set(&api.token_variable, pass.token());
+            set(&api.url_variable, GATEWAY_PLACEHOLDER);
+        }
+        (command.gateway, command.forwarded_ports) = (true, pass.forwarded_ports());
+
+        let ((stdout, out), (stderr, err)) = (duplex(PIPE_BYTES), duplex(PIPE_BYTES));
+        let exec = async {
+            let serve = |connection: Connection| pass.serve(connection.stream, connection.forwarded_port);
+            let exit = Box::pin(self.sandbox.exec(command, Streams { stdin, stdout, stderr }, serve)).await;
+            let reached = pass.reached();
+            // Ends `refusals`, once its connections have closed.
+            drop(pass);
+            exit.map(|exit| Ran { exit, reached })
+        };
+        let record_refusals = async {
+            while let Some(host) = refusals.recv().await {
+                record_refusal(worker, host, activity).await;
+            }
+        };
+        let masker = &worker.config.masker;
+        let (stdout, stderr) = (
+            lines::forward(out, Source::Stdout, masker, output.clone()),
+            lines::forward(err, Source::Stderr, masker, output),
+        );
+        Ok(tokio::join!(exec, record_refusals, stdout, stderr).0?)
+    }
+
+    pub async fn run_tool(&self, worker: &Worker, tool: Tool<'_>) -> Result<Verdict, Halt> {
+        let Tool { name, argv, activity, policy, limit } = tool;
+        let job = Job { command: Command::new(Role::Untrusted, argv.words().into()), activity, policy, api: None };
+        let (output, mut batches) = mpsc::channel::<(Source, String)>(1);
+        let mut feedback = Excerpt::new(MAX_FEEDBACK_BYTES);
+        let read = async {
+            while let Some((_, lines)) = batches.recv().await {
+                worker.log(&lines);
+                feedback.push(&lines);
+            }
+        };
+        let (ran, ()) =
+            tokio::join!(tokio::time::timeout(limit, self.run(worker, job, tokio::io::empty(), output)), read);
+        let (exit, reached) = ran.ok().transpose()?.map(|ran| (ran.exit, ran.reached)).unzip();
+        let program = argv.program();
+        let title = match exit {
+            Some(Exit::Code(0)) => None,
+            Some(Exit::Code(code)) => Some(format!("exited with {code}")),
+            None => Some(format!("timed out after {}", Span(limit))),
+            // A path into the checkout is the agent's to mend. A missing tool is not, and no rework would help.
+            Some(Exit::ProgramNotFound) if program.starts_with('/') || !program.contains('/') => {
+                let message = format!("{name} needs {program}, which was not found; install it on the service's PATH");
+                return Err(Halt::failed(FailureKind::Configuration, message));
+            }
+            Some(Exit::ProgramNotFound) => Some(format!("could not start: there is no {program}")),
+            Some(Exit::NotStarted(why)) => Some(format!("could not start: {why}")),
+        };
+        let command = shlex::try_join(argv.words().iter().map(String::as_str)).unwrap_or_default();
+        let description = worker.config.masker.mask(&format!("$ {command}\n{}", feedback.finish())).into_owned();
+        Ok(Verdict {
+            finding: title.map(|title| Finding::error(name, title, description)),
+            reached: reached.unwrap_or_default(),
+        })
+    }
+}
+
+async fn record_refusal(worker: &Worker, host: Destination, activity: Activity) {
+    let item = worker.item();
+    let profile = worker.config.settings.project(&item.project_id).and_then(|p| p.network_profiles.name_for(activity));
+    let allow_with = match profile {
+        Some(profile) => format!("add \"{host}\" to SandboxNetworkProfiles.{profile}.Allow"),
+        None => format!(
+            "list \"{host}\" under Allow in an entry of SandboxNetworkProfiles, \
+             and name that entry in the project's NetworkProfiles.{activity}"
+        ),
+    };
+    let refused = RefusedHost { host, activity, allow_with };
+    if item.has_room_for(&refused) {
+        worker.log(&format!("! the gateway refused {}; to allow it, {}\n", refused.host, refused.allow_with));
+        let _ = worker.commit(|edit| edit.refuse_host(refused)).await;
+    }
+}

@@ -1,0 +1,204 @@
+//! Warm checkouts: the base with Setup already run, never changed, only replaced. A workspace is a private copy of
+//! one, and a spare copy is kept ready so that a task does not wait for the copying.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+};
+
+use codeybox_git::{Repository, Submodule};
+use codeybox_model::{BranchName, Halt, ObjectId, ProjectId, network::Destination};
+use codeybox_runtime::Provider;
+use codeybox_store::WarmRecord;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Workspace, checkout::Position, prepare::build_warm};
+use crate::{
+    Engine,
+    crash::{self, Point},
+    lock,
+    project::Site,
+    worker::Worker,
+};
+
+/// Items in flight on an older base, or on other branches, still need theirs.
+const MAX_PER_PROJECT: usize = 3;
+/// A copy must catch up with the base, so after this many moves a newer copy becomes the warm checkout.
+const MAX_BASE_MOVES: u32 = 32;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Label {
+    pub project: ProjectId,
+    pub branch: BranchName,
+    pub provider: String,
+    pub setup_key: String,
+}
+
+#[derive(Clone)]
+pub struct Wanted {
+    pub label: Label,
+    pub repository: Arc<Repository>,
+    pub base: Option<ObjectId>,
+    pub submodules: Vec<Submodule>,
+}
+
+impl Wanted {
+    pub fn position(&self) -> Position<'_> {
+        Position::at_base(&self.label.branch, self.base.as_ref(), &self.submodules)
+    }
+}
+
+type Place = tokio::sync::Mutex<Option<Stock>>;
+type Copying = AbortOnDropHandle<Result<Workspace, Halt>>;
+
+pub struct Shelf {
+    /// The most recently used comes last.
+    places: Mutex<Vec<(Label, Arc<Place>)>>,
+    keep_spares: bool,
+}
+
+struct Stock {
+    warm: Arc<Workspace>,
+    hosts: BTreeSet<Destination>,
+    spare: Option<Copying>,
+    last_base: Option<ObjectId>,
+    base_moves: u32,
+}
+
+impl Shelf {
+    pub fn new(keep_spares: bool) -> Self {
+        Self { places: Mutex::default(), keep_spares }
+    }
+
+    pub fn clear(&self) {
+        lock(&self.places).clear();
+    }
+
+    pub async fn drop_spares(&self) {
+        let places: Vec<_> = lock(&self.places).iter().map(|(_, place)| place.clone()).collect();
+        for place in places {
+            if let Some(spare) = place.lock().await.as_mut().and_then(|stock| stock.spare.take()) {
+                spare.abort();
+                let _ = spare.await;
+            }
+        }
+    }
+
+    fn place(&self, label: &Label) -> Arc<Place> {
+        let mut places = lock(&self.places);
+        let place =
+            places.extract_if(.., |(known, _)| known == label).next().map(|(_, place)| place).unwrap_or_default();
+        let of_project: Vec<_> = (0..places.len()).filter(|at| places[*at].0.project == label.project).collect();
+        if of_project.len() >= MAX_PER_PROJECT {
+            places.remove(of_project[0]);
+        }
+        places.push((label.clone(), place.clone()));
+        place
+    }
+}
+
+impl Stock {
+    fn new(mut warm: Workspace, hosts: BTreeSet<Destination>) -> Self {
+        warm.is_warm = true;
+        Self { last_base: warm.files.clone(), warm: Arc::new(warm), hosts, spare: None, base_moves: 0 }
+    }
+
+    async fn record(
+        engine: &Engine,
+        label: &Label,
+        warm: Workspace,
+        hosts: BTreeSet<Destination>,
+    ) -> Result<Self, Halt> {
+        let stock = Self::new(warm, hosts);
+        let Label { project, branch, setup_key, .. } = label.clone();
+        let (commit, hosts, boot_id) =
+            (stock.last_base.clone(), stock.hosts.clone(), engine.installation.process.boot_id.clone());
+        let (name, record) =
+            (stock.warm.reference().name, WarmRecord { project, branch, setup_key, commit, hosts, boot_id });
+        engine.store.write(move |transaction| transaction.mark_warm(&name, Some(&record))).await?;
+        crash::at(Point::WarmCheckoutRecorded);
+        Ok(stock)
+    }
+}
+
+async fn copy(warm: &Workspace, wanted: &Wanted) -> Result<Workspace, Halt> {
+    let mut copy = Workspace::create(&warm.engine, warm.sandbox.provider(), Some(warm)).await?;
+    // They are part of the label, and so the same for everything in one place.
+    copy.submodules = wanted.submodules.clone();
+    Ok(copy)
+}
+
+/// A spare is also brought up to the base, which is the slow part of first using a copy.
+fn start_spare(warm: Arc<Workspace>, wanted: Wanted) -> Copying {
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        let mut spare = copy(&warm, &wanted).await?;
+        spare.load(&wanted.repository, wanted.position()).await?;
+        Ok(spare)
+    }))
+}
+
+/// None if there is no spare, or it failed, perhaps long ago and for a reason that has passed.
+async fn finished(spare: Option<Copying>) -> Option<Workspace> {
+    let spare = spare?.await.ok()?.ok()?;
+    spare.layout().await.is_ok().then_some(spare)
+}
+
+/// A private copy of the warm checkout, which is built first if there is none, and the hosts that its Setup reached.
+pub async fn take(
+    worker: &Worker,
+    site: &Site<'_>,
+    provider: &Provider,
+    wanted: &Wanted,
+) -> Result<(Workspace, BTreeSet<Destination>), Halt> {
+    let (engine, shelf) = (&worker.engine, &worker.engine.workspaces.shelf);
+    let place = shelf.place(&wanted.label);
+    let mut place = match tokio::time::timeout(std::time::Duration::from_millis(100), place.lock()).await {
+        Ok(place) => place,
+        Err(_) => worker.waiting_for("another item to prepare the project's checkout".into(), place.lock()).await?,
+    };
+    if let Some(stock) = &*place
+        && stock.warm.layout().await.is_err()
+    {
+        *place = None;
+    }
+    let stock = match &mut *place {
+        Some(stock) => stock,
+        None => {
+            let (warm, hosts) = build_warm(worker, site, provider, wanted).await?;
+            place.insert(Stock::record(engine, &wanted.label, warm, hosts).await?)
+        }
+    };
+    stock.base_moves += u32::from(std::mem::replace(&mut stock.last_base, wanted.base.clone()) != wanted.base);
+    if stock.base_moves > MAX_BASE_MOVES
+        && let Some(newer) = finished(stock.spare.take()).await
+    {
+        *stock = Stock::record(engine, &wanted.label, newer, stock.hosts.clone()).await?;
+    }
+    let (warm, hosts) = (stock.warm.clone(), stock.hosts.clone());
+    let next_spare = shelf.keep_spares.then(|| start_spare(warm.clone(), wanted.clone()));
+    let spare = std::mem::replace(&mut stock.spare, next_spare);
+    drop(place);
+    match finished(spare).await {
+        Some(spare) => Ok((spare, hosts)),
+        None => Ok((copy(&warm, wanted).await?, hosts)),
+    }
+}
+
+/// Puts the warm checkouts of an earlier run back on the shelf. The janitor destroys those that are left off.
+pub async fn restore(engine: &Engine) -> codeybox_store::Result<()> {
+    let config = engine.config();
+    for row in engine.store.read(|view| view.sandboxes()).await? {
+        let Some(WarmRecord { project, branch, setup_key, commit, hosts, boot_id }) = row.warm else { continue };
+        let usable = boot_id == engine.installation.process.boot_id
+            && row.sandbox.provider == config.provider
+            && config.settings.project(&project).is_some()
+            && engine.repository_path(&project).exists();
+        if let (true, Ok(provider)) = (usable, engine.provider(&config, &row.sandbox.provider)) {
+            let mut warm = Workspace::adopt(engine, provider.sandbox(row.sandbox.name));
+            warm.files = commit;
+            let label = Label { project, branch, provider: row.sandbox.provider, setup_key };
+            *engine.workspaces.shelf.place(&label).lock().await = Some(Stock::new(warm, hosts));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! Git on the host: one bare repository for each project, and the way commits get into and out of sandboxes.
+//!
+//! Host git never runs in a directory that a sandbox could write. [`scripts`] run inside; [`transfer`] checks what
+//! they send out.
+
+mod command;
+mod contents;
+mod diff;
+mod merge;
+mod remote;
+mod repository;
+pub mod scripts;
+pub mod transfer;
+
+use codeybox_model::{FailureKind, Halt, ObjectId};
+pub use command::Git;
+pub use contents::{Contents, Submodule};
+pub use diff::{Diff, FileChange};
+pub use merge::Merge;
+pub use remote::{Listing, Pushed};
+pub use repository::{Author, RefUpdate, Repository};
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Error {
+    /// A fault that tends to pass, such as a dropped connection.
+    #[error("{0}")]
+    Transient(String),
+    /// The operator must change an address, a credential or a branch.
+    #[error("{0}")]
+    Setup(String),
+    #[error("{0}")]
+    TooLarge(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::Failed(format!("git could not be run: {error}"))
+    }
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Transient(message) => Self::Transient(message),
+            Error::Setup(message) => Self::failed(FailureKind::Configuration, message),
+            Error::TooLarge(message) => Self::failed(FailureKind::OutputBound, message),
+            Error::Failed(message) => Self::failed(FailureKind::Infrastructure, message),
+        }
+    }
+}
+
+fn parse_id(text: &str) -> Result<ObjectId> {
+    text.trim().parse().map_err(Error::Setup)
+}

@@ -1,0 +1,69 @@
+//! The shell scripts that run git inside a sandbox, with the variables that each takes.
+
+use codeybox_model::{BranchName, ObjectId};
+
+use crate::Submodule;
+
+pub struct Script {
+    pub argv: Vec<String>,
+    pub env: Vec<(String, String)>,
+}
+
+fn script(body: &str, env: &[(&str, &str)]) -> Script {
+    Script {
+        argv: vec!["/bin/sh".into(), "-c".into(), [include_str!("prelude.sh"), body].concat()],
+        env: env.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect(),
+    }
+}
+
+/// Moves a checkout to a commit.
+pub struct Load<'a> {
+    /// The commit whose files the working tree gets.
+    pub files: Option<&'a ObjectId>,
+    /// The commit that the agent sees as HEAD. It differs from `files` when a checkpoint is resumed.
+    pub head: Option<&'a ObjectId>,
+    pub branch: &'a BranchName,
+    pub base: Option<(&'a BranchName, &'a ObjectId)>,
+    /// Whether a pack follows on stdin.
+    pub pack: bool,
+    /// The files were copied since git last looked at them.
+    pub copied: bool,
+    /// Set if they differ from those that are checked out.
+    pub submodules: Option<&'a [Submodule]>,
+    pub shallow: &'a str,
+}
+
+impl Load<'_> {
+    pub fn script(&self) -> Script {
+        let flag = |on: bool| if on { "1" } else { "" };
+        let branches =
+            self.head.map(|head| (self.branch, head)).into_iter().chain(self.base.filter(|b| b.0 != self.branch));
+        let refs: String = branches.map(|(branch, commit)| format!("{commit} refs/heads/{branch}\n")).collect();
+        let submodules: String =
+            self.submodules.iter().copied().flatten().map(|s| format!("{} {}\n", s.tree, s.path)).collect();
+        script(
+            include_str!("load.sh"),
+            &[
+                ("FILES", self.files.unwrap_or(&ObjectId::empty_tree()).as_str()),
+                ("HEAD", self.head.unwrap_or(&ObjectId::empty_tree()).as_str()),
+                ("BRANCH", self.branch.as_str()),
+                ("REFS", &refs),
+                ("PACK", flag(self.pack)),
+                ("COPIED", flag(self.copied)),
+                ("NEW_SUBMODULES", flag(self.submodules.is_some())),
+                ("SUBMODULES", &submodules),
+                ("SHALLOW", self.shallow),
+            ],
+        )
+    }
+}
+
+/// Keeps what Setup left behind out of every later capture.
+pub fn settle() -> Script {
+    script(include_str!("settle.sh"), &[])
+}
+
+/// Prints the working tree as a header and a pack, for [`crate::Repository::import`].
+pub fn capture(start: Option<&ObjectId>) -> Script {
+    script(include_str!("capture.sh"), &[("START", start.unwrap_or(&ObjectId::empty_tree()).as_str())])
+}

@@ -1,0 +1,96 @@
+//! One change to one item.
+
+use std::ops::Deref;
+
+use super::{Failure, WorkItem};
+use crate::{
+    State, Time, WorkerId,
+    audit::Report,
+    event::{Event, ItemSummary},
+};
+
+/// An item being changed, with everything that must commit in the same transaction.
+#[derive(Debug)]
+pub struct Edit {
+    pub(crate) item: WorkItem,
+    pub(crate) now: Time,
+    events: Vec<(Event, ItemSummary)>,
+    attachments: Vec<Attachment>,
+}
+
+/// Data that belongs to an item but is too large to rewrite with each change.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Attachment {
+    Prompt(String),
+    Report(Report),
+    /// An archive of the agent CLI's private state, or its removal.
+    History(Option<Vec<u8>>),
+}
+
+impl Deref for Edit {
+    type Target = WorkItem;
+
+    fn deref(&self) -> &WorkItem {
+        &self.item
+    }
+}
+
+impl Edit {
+    pub fn new(item: WorkItem, now: Time) -> Self {
+        Self { item, now, events: Vec::new(), attachments: Vec::new() }
+    }
+
+    pub fn finish(self) -> (WorkItem, Vec<(Event, ItemSummary)>, Vec<Attachment>) {
+        (self.item, self.events, self.attachments)
+    }
+
+    pub fn emit(&mut self, event: Event) {
+        self.events.push((event, ItemSummary::from(&self.item)));
+    }
+
+    pub fn wait_for(&mut self, what: Option<String>) {
+        self.item.waiting_for = what;
+    }
+
+    /// Hands a ready item to a worker, under a new lease.
+    pub fn claim(&mut self, worker: WorkerId) -> bool {
+        let ready = self.is_ready();
+        if ready {
+            self.item.holder = Some(worker);
+            self.item.lease += 1;
+            self.item.waiting_for = (self.state == State::Queued).then(|| "the repository to be fetched".into());
+        }
+        ready
+    }
+
+    pub(crate) fn attach(&mut self, attachment: Attachment) {
+        self.attachments.push(attachment);
+    }
+
+    /// Leaving the active states also lets go of the worker.
+    pub(crate) fn enter(&mut self, state: State) {
+        let from = std::mem::replace(&mut self.item.state, state);
+        self.item.updated_at = self.now;
+        self.item.waiting_for = None;
+        self.item.wake_at = None;
+        self.item.resume_in = None;
+        if !state.is_active() {
+            self.item.holder = None;
+        }
+        if from != state {
+            self.emit(Event::Entered { state, from_state: Some(from) });
+        }
+    }
+
+    pub(crate) fn end(&mut self, state: State, failure: Failure) {
+        self.item.failure = Some(failure);
+        self.enter(state);
+    }
+
+    /// Lets go of the worker until `until`.
+    pub(crate) fn sleep(&mut self, until: Time, waiting_for: String) {
+        self.item.holder = None;
+        self.item.wake_at = Some(until);
+        self.item.waiting_for = Some(waiting_for);
+    }
+}

@@ -1,0 +1,189 @@
+//! What becomes of an item whose phase did not complete.
+
+use std::time::Duration;
+
+use super::{Edit, Failure, FailureKind};
+use crate::{
+    State, Time, after,
+    event::Event,
+    recovery::boundary,
+    settings::{Jitter, Settings, TransientRetry},
+    spoken,
+    text::Excerpt,
+};
+
+const MAX_ERROR_BYTES: usize = 4096;
+const DISK_RECHECK: Duration = Duration::from_secs(5);
+const CAPTURE_RECHECK: Duration = Duration::from_secs(300);
+/// A reset time that is already past must not cause a busy loop.
+const SHORTEST_QUOTA_WAIT: Duration = Duration::from_secs(1);
+
+/// Why a phase stopped short.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Halt {
+    /// Trying again would not help until someone changes something.
+    Failed(Failure),
+    /// A fault that tends to pass.
+    Transient(String),
+    Quota {
+        message: String,
+        resets_at: Option<Time>,
+    },
+    /// A push did not get through, and may yet.
+    PushFailed(String),
+    DiskFull(String),
+    Cancelled,
+    /// The service is stopping. It costs the item nothing.
+    Shutdown,
+    /// The worker no longer holds the item, and may write nothing.
+    Fenced,
+}
+
+#[derive(Debug, Clone)]
+pub struct RetryPolicy {
+    transient: TransientRetry,
+    quota_pause: Duration,
+    push_attempts: u32,
+    push_backoff: Duration,
+    /// A random number from 0 to 1.
+    chance: f64,
+}
+
+impl RetryPolicy {
+    pub fn new(settings: &Settings, chance: f64) -> Self {
+        Self {
+            transient: settings.auto_retry_on_transient_failure.clone(),
+            quota_pause: settings.pipeline_tuning.default_quota_failure_pause.0,
+            push_attempts: settings.upstream_push_max_attempts,
+            push_backoff: settings.upstream_push_backoff_seconds.0,
+            chance,
+        }
+    }
+
+    fn transient_delay(&self, earlier_retries: u32) -> Duration {
+        let TransientRetry { base_delay, multiplier, max_delay, jitter_mode, .. } = self.transient;
+        let grown = base_delay.0.as_secs_f64() * multiplier.powf(earlier_retries.into());
+        let delay = Duration::try_from_secs_f64(grown).unwrap_or(max_delay.0).min(max_delay.0);
+        if jitter_mode == Jitter::Full { delay.mul_f64(self.chance) } else { delay }
+    }
+}
+
+impl Halt {
+    pub fn failed(kind: FailureKind, message: impl Into<String>) -> Self {
+        Self::Failed(Failure { kind, message: message.into() })
+    }
+
+    /// None for an interruption, which is no fault of the item's.
+    pub fn message(&self) -> Option<&str> {
+        match self {
+            Self::Failed(Failure { message, .. })
+            | Self::Transient(message)
+            | Self::Quota { message, .. }
+            | Self::PushFailed(message)
+            | Self::DiskFull(message) => Some(message),
+            Self::Cancelled | Self::Shutdown | Self::Fenced => None,
+        }
+    }
+
+    pub fn map_message(mut self, change: impl FnOnce(&str) -> String) -> Self {
+        if let Self::Failed(Failure { message, .. })
+        | Self::Transient(message)
+        | Self::Quota { message, .. }
+        | Self::PushFailed(message)
+        | Self::DiskFull(message) = &mut self
+        {
+            *message = change(message);
+        }
+        self
+    }
+}
+
+impl Edit {
+    /// Ends, parks or releases the item. In every case the worker lets go of it.
+    pub fn halt(&mut self, halt: Halt, policy: &RetryPolicy) {
+        let halt = halt.map_message(|message| Excerpt::of(message.trim(), MAX_ERROR_BYTES));
+        let reason = halt.message().map(str::to_owned);
+        match halt {
+            // It had ended already, and the worker came only to save edits.
+            _ if !self.state.is_active() => {}
+            Halt::Cancelled => self.enter_cancelled(),
+            // The next worker sees a pending cancel through, since that may mean asking whether a push arrived.
+            Halt::Shutdown | Halt::Fenced => self.enter(boundary(self.state)),
+            _ if self.cancellation.is_some() => self.enter(boundary(self.state)),
+            Halt::Failed(failure) => self.end(State::Failed, failure),
+            Halt::Transient(message) => self.retry_later(message, policy),
+            Halt::Quota { message, resets_at } => self.await_quota(message, resets_at, policy),
+            Halt::PushFailed(message) => self.push_later(message, policy),
+            Halt::DiskFull(message) => {
+                self.emit(Event::DiskDeferred { reason: message.clone() });
+                let failure = Failure { kind: FailureKind::Infrastructure, message };
+                self.park(State::WaitingForTransientRetry, failure, after(self.now, DISK_RECHECK), "free disk space");
+            }
+        }
+        self.item.holder = None;
+        if let (Some(sandbox), Some(reason)) = (self.sandbox(), reason) {
+            let until = self.wake_at.unwrap_or(after(self.now, CAPTURE_RECHECK));
+            let what = format!("another try at saving the edits in sandbox {}, which is kept: {reason}", sandbox.name);
+            self.sleep(until, what);
+        }
+    }
+
+    /// The worker came only to save the edits of an item that has ended, and has done so.
+    pub fn release(&mut self) {
+        self.item.holder = None;
+    }
+
+    /// The time that the item slept for has come.
+    pub fn wake(&mut self) {
+        self.item.wake_at = None;
+        self.item.waiting_for = None;
+        if let Some(to_state) = self.resume_in {
+            self.emit(Event::AutoRetry { from_state: self.state, to_state });
+            self.enter(to_state);
+        }
+    }
+
+    fn park(&mut self, parked: State, failure: Failure, until: Time, what: &str) {
+        let resume_in = boundary(self.state);
+        self.end(parked, failure);
+        self.item.resume_in = Some(resume_in);
+        self.sleep(until, format!("{what}; the next try is at {}", spoken(until)));
+    }
+
+    fn retry_later(&mut self, message: String, policy: &RetryPolicy) {
+        self.with_turn(|turn| turn.interruptions += 1);
+        let rules = &policy.transient;
+        if !rules.enabled {
+            return self.end(State::Failed, Failure { kind: FailureKind::Transient, message });
+        }
+        let (tried, since) = (self.retries.transient, *self.item.retries.transient_since.get_or_insert(self.now));
+        if tried >= rules.max_auto_retries_per_work_item || self.now > after(since, rules.max_elapsed_time.0) {
+            let message = format!("gave up after {tried} automatic retries: {message}");
+            return self.end(State::Failed, Failure { kind: FailureKind::TransientExhausted, message });
+        }
+        self.item.retries.transient += 1;
+        self.item.landing.lost_races = 0;
+        let (failure, until) = (Failure { kind: FailureKind::Transient, message }, policy.transient_delay(tried));
+        self.park(State::WaitingForTransientRetry, failure, after(self.now, until), "a passing fault to clear");
+    }
+
+    fn await_quota(&mut self, message: String, resets_at: Option<Time>, policy: &RetryPolicy) {
+        self.item.retries.quota += 1;
+        self.item.retries.quota_reset_at = resets_at;
+        let until = resets_at.filter(|at| *at > self.now).unwrap_or(after(self.now, policy.quota_pause));
+        let until = until.max(after(self.now, SHORTEST_QUOTA_WAIT));
+        let what = format!("the quota of agent {} to reset", self.agent);
+        self.park(State::WaitingForQuotaReset, Failure { kind: FailureKind::Quota, message }, until, &what);
+    }
+
+    fn push_later(&mut self, message: String, policy: &RetryPolicy) {
+        let tried = self.landing.push_attempts;
+        if tried >= policy.push_attempts {
+            let message = format!("the push failed {tried} times: {message}");
+            return self.end(State::Failed, Failure { kind: FailureKind::Infrastructure, message });
+        }
+        self.end(State::Merged, Failure { kind: FailureKind::Transient, message });
+        let until = after(self.now, policy.push_backoff);
+        self.sleep(until, format!("push attempt {} of {}, at {}", tried + 1, policy.push_attempts, spoken(until)));
+    }
+}

@@ -1,0 +1,92 @@
+//! The changes that an operator asks for.
+
+use strum::{Display, EnumString, VariantNames};
+
+use super::{Cancellation, CancellationSource, Edit, Failure, FailureKind, TurnKind};
+use crate::{Refusal, State, event::Event};
+
+#[derive(Debug, Clone, Copy, PartialEq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum RetryFrom {
+    Work,
+    Rework,
+    Audit,
+    Merge,
+    Upstream,
+}
+
+impl RetryFrom {
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
+        let choices = Self::VARIANTS.join(", ");
+        text.trim().parse().map_err(|_| Refusal::Conflict(format!("cannot retry from {text:?}; use one of {choices}")))
+    }
+
+    /// The phase that an item in this boundary state goes on with.
+    pub fn of(state: State) -> Self {
+        match state {
+            State::Reworking => Self::Rework,
+            State::WorkComplete => Self::Audit,
+            State::AuditPassed => Self::Merge,
+            State::Merged => Self::Upstream,
+            _ => Self::Work,
+        }
+    }
+}
+
+impl Edit {
+    /// An item that a worker holds is only marked: the worker stops the agent and saves its edits first.
+    pub fn cancel(&mut self, reason: Option<String>) -> Result<(), Refusal> {
+        if matches!(self.state, State::Done | State::NoActionRequired) {
+            return Err(Refusal::Conflict(format!("the item is {} and can no longer be cancelled", self.state)));
+        }
+        if self.cancellation.is_none() {
+            self.emit(Event::CancelRequested { reason: reason.clone() });
+            self.item.cancellation = Some(Cancellation { source: CancellationSource::OperatorRequested, reason });
+        }
+        if self.state != State::Cancelled && (self.holder.is_none() || !self.state.is_active()) {
+            let holder = self.holder;
+            self.enter_cancelled();
+            self.item.holder = holder;
+        }
+        Ok(())
+    }
+
+    pub(super) fn enter_cancelled(&mut self) {
+        let reason = self.cancellation.as_ref().and_then(|cancellation| cancellation.reason.as_ref());
+        let message = reason.map_or("cancelled by the operator".into(), |reason| format!("cancelled: {reason}"));
+        self.end(State::Cancelled, Failure { kind: FailureKind::Cancelled, message });
+    }
+
+    /// Returns the phase that the item really goes on from.
+    pub fn retry(&mut self, from: Option<RetryFrom>) -> Result<RetryFrom, Refusal> {
+        let state = self.state;
+        if !(state.is_failure() || state.is_parked() || state == State::Cancelled) {
+            return Err(Refusal::Conflict(format!(
+                "the item is {state}; only a failed, cancelled or parked item can be retried"
+            )));
+        }
+        if self.holder.is_some() {
+            return Err(Refusal::Conflict("the item's edits are being saved; try again in a moment".into()));
+        }
+        let turn = self.turn.as_ref().map(|turn| turn.kind);
+        let to = match (from, turn) {
+            _ if self.work.is_none() => State::Queued,
+            (Some(RetryFrom::Work), _) | (None, Some(TurnKind::Work)) => State::Queued,
+            (Some(RetryFrom::Rework) | None, Some(TurnKind::Rework)) => State::Reworking,
+            (Some(RetryFrom::Upstream), _) if self.landing.merge_sha.is_some() => State::Merged,
+            (Some(RetryFrom::Merge | RetryFrom::Upstream), _) => State::AuditPassed,
+            (Some(RetryFrom::Rework | RetryFrom::Audit) | None, _) => State::WorkComplete,
+        };
+        let item = &mut self.item;
+        (item.failure, item.cancellation, item.retries) = Default::default();
+        (item.audit.iterations, item.landing.push_attempts, item.landing.lost_races) = (0, 0, 0);
+        if to != State::Merged {
+            item.landing.merge_sha = None;
+        }
+        self.with_turn(|turn| turn.interruptions = 0);
+        let actual = RetryFrom::of(to);
+        self.emit(Event::Retried { from: actual.to_string() });
+        self.enter(to);
+        Ok(actual)
+    }
+}

@@ -1,0 +1,160 @@
+//! A request for a new work item, and the rules that it must meet.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    BranchName, Edit, ItemId, Refusal, State, Time, WorkItem,
+    event::Event,
+    item::Attachment,
+    prompt,
+    secrets::Masker,
+    settings::{Project, Settings},
+};
+
+const MAX_TITLE_CHARS: usize = 200;
+const MAX_REASON_CHARS: usize = 500;
+const MAX_PRIORITY: i32 = 1000;
+/// Queue positions are times in 100 ns ticks since the year 1, as clients of the original service expect.
+const TICKS_AT_UNIX_EPOCH: i64 = 621_355_968_000_000_000;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NewItem {
+    pub project_id: String,
+    pub title: String,
+    pub prompt: String,
+    pub agent: Option<String>,
+    pub base_branch: Option<BranchName>,
+    pub work_branch: Option<BranchName>,
+    pub push_upstream: Option<bool>,
+    pub priority: Option<i32>,
+    pub work_timeout_minutes: Option<i64>,
+    pub merge_timeout_minutes: Option<i64>,
+    pub audit_max_iterations: Option<u32>,
+}
+
+/// What a request is checked against.
+pub struct Catalog<'a> {
+    pub settings: &'a Settings,
+    pub agents: Vec<&'a str>,
+    pub masker: &'a Masker,
+}
+
+pub(crate) fn require(holds: bool, complaint: impl Into<String>) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(Refusal::Invalid(complaint.into())) }
+}
+
+pub fn check_reason(reason: &str) -> Result<(), Refusal> {
+    let fits = reason.chars().count() <= MAX_REASON_CHARS && !reason.contains(char::is_control);
+    require(fits, format!("reason must be at most {MAX_REASON_CHARS} characters, on one line"))
+}
+
+impl Catalog<'_> {
+    pub fn project(&self, id: &str) -> Result<&Project, Refusal> {
+        let projects = &self.settings.projects;
+        projects.iter().find(|project| project.id.as_str().eq_ignore_ascii_case(id)).ok_or_else(|| Refusal::Unknown {
+            what: "project",
+            name: crate::text::cut(id, 80).into(),
+            available: projects.iter().map(|project| project.id.to_string()).collect(),
+        })
+    }
+
+    pub fn agent(&self, name: &str) -> Result<String, Refusal> {
+        let found = self.agents.iter().find(|agent| agent.eq_ignore_ascii_case(name));
+        found.map(|agent| (*agent).into()).ok_or_else(|| Refusal::Unknown {
+            what: "agent",
+            name: crate::text::cut(name, 80).into(),
+            available: self.agents.iter().map(|agent| (*agent).into()).collect(),
+        })
+    }
+
+    pub fn check_title(&self, title: &str) -> Result<(), Refusal> {
+        require(!title.trim().is_empty(), "title is required")?;
+        require(
+            title.chars().count() <= MAX_TITLE_CHARS,
+            format!("title must be at most {MAX_TITLE_CHARS} characters"),
+        )?;
+        require(!title.starts_with('-'), "title must not start with '-'")?;
+        require(!title.contains(char::is_control), "title must be one line, with no control characters")?;
+        self.check_no_secret("title", title)
+    }
+
+    pub fn check_prompt(&self, text: &str) -> Result<(), Refusal> {
+        require(!text.trim().is_empty(), "prompt is required")?;
+        require(text.len() <= prompt::MAX_BYTES, "prompt must be at most 1 MiB; put the rest in the repository")?;
+        self.check_no_secret("prompt", text)
+    }
+
+    fn check_no_secret(&self, field: &str, text: &str) -> Result<(), Refusal> {
+        let complaint = format!("{field} contains one of the service's credentials, which no agent may see; remove it");
+        require(!self.masker.holds_known(text.as_bytes()), complaint)
+    }
+}
+
+impl Project {
+    pub fn top_priority(&self) -> i32 {
+        self.max_priority.unwrap_or(MAX_PRIORITY).clamp(-MAX_PRIORITY, MAX_PRIORITY)
+    }
+
+    pub fn check_priority(&self, priority: i32) -> Result<(), Refusal> {
+        let top = self.top_priority();
+        let complaint = format!("priority must be from -{MAX_PRIORITY} to {top} in project {}", self.id);
+        require((-MAX_PRIORITY..=top).contains(&priority), complaint)
+    }
+}
+
+pub(crate) fn clamp_minutes(minutes: i64, most: u32) -> u32 {
+    minutes.clamp(1, most.into()).try_into().unwrap_or(most)
+}
+
+impl NewItem {
+    /// The item that this request asks for, not yet stored.
+    pub fn accept(self, catalog: &Catalog, id: ItemId, now: Time) -> Result<Edit, Refusal> {
+        let project = catalog.project(&self.project_id)?;
+        catalog.check_title(&self.title)?;
+        catalog.check_prompt(&self.prompt)?;
+        let priority = self.priority.unwrap_or(project.top_priority().min(0));
+        project.check_priority(priority)?;
+        require(self.audit_max_iterations != Some(0), "auditMaxIterations must be 1 or more")?;
+        let base_branch = self.base_branch.or_else(|| project.base_branch.clone());
+        let work_branch = self.work_branch.unwrap_or_else(|| BranchName::for_item(id));
+        require(base_branch.as_ref() != Some(&work_branch), "workBranch must differ from baseBranch")?;
+
+        let item = WorkItem {
+            id,
+            project_id: project.id.clone(),
+            title: self.title,
+            prompt_revision: 1,
+            agent: catalog.agent(self.agent.as_deref().unwrap_or(&project.agent))?,
+            repository_url: project.repository_url.to_string(),
+            base_branch,
+            work_branch,
+            push_upstream: self.push_upstream.unwrap_or(true),
+            priority,
+            queue_position: TICKS_AT_UNIX_EPOCH + now.timestamp_micros() * 10,
+            work_timeout_minutes: self.work_timeout_minutes.map(|minutes| clamp_minutes(minutes, 480)),
+            merge_timeout_minutes: clamp_minutes(self.merge_timeout_minutes.unwrap_or(60), 240),
+            audit_max_iterations: self.audit_max_iterations,
+            state: State::Queued,
+            created_at: now,
+            updated_at: now,
+            failure: None,
+            cancellation: None,
+            waiting_for: None,
+            lease: 0,
+            holder: None,
+            wake_at: None,
+            resume_in: None,
+            turn: None,
+            work: None,
+            audit: Default::default(),
+            landing: Default::default(),
+            retries: Default::default(),
+            refused_hosts: Vec::new(),
+        };
+        let mut edit = Edit::new(item, now);
+        edit.attach(Attachment::Prompt(self.prompt));
+        edit.emit(Event::Entered { state: State::Queued, from_state: None });
+        Ok(edit)
+    }
+}

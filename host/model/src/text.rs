@@ -1,0 +1,86 @@
+//! Keeping text that others wrote within bounds.
+
+use std::borrow::Cow;
+
+/// At most the first `bytes` of `text`, ending on a whole character.
+pub fn cut(text: &str, bytes: usize) -> &str {
+    &text[..text.floor_char_boundary(bytes)]
+}
+
+/// Control characters other than newline and tab, and those that reorder text.
+pub fn is_harmful(c: char) -> bool {
+    (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Text that cannot steer a terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if text.contains(is_harmful) { text.replace(is_harmful, "").into() } else { text.into() }
+}
+
+/// Keeps the head and the tail of a stream of any length, and marks what it left out between them.
+#[derive(Debug)]
+pub struct Excerpt {
+    half: usize,
+    head: String,
+    tail: String,
+    total: usize,
+}
+
+impl Excerpt {
+    pub fn new(bytes: usize) -> Self {
+        Self { half: bytes / 2, head: String::new(), tail: String::new(), total: 0 }
+    }
+
+    pub fn of(text: &str, bytes: usize) -> String {
+        let mut excerpt = Self::new(bytes);
+        excerpt.push(text);
+        excerpt.finish()
+    }
+
+    pub fn push(&mut self, mut text: &str) {
+        if self.total == self.head.len() {
+            let head = cut(text, self.half - self.head.len());
+            self.head.push_str(head);
+            self.total += head.len();
+            text = &text[head.len()..];
+        }
+        self.total += text.len();
+        self.tail.push_str(text);
+        if self.tail.len() > 2 * self.half {
+            self.trim_tail();
+        }
+    }
+
+    pub fn finish(mut self) -> String {
+        self.trim_tail();
+        match self.total - self.head.len() - self.tail.len() {
+            0 => self.head + &self.tail,
+            dropped => format!("{}\n[... truncated: {dropped} bytes omitted ...]\n{}", self.head, self.tail),
+        }
+    }
+
+    fn trim_tail(&mut self) {
+        let start = self.tail.ceil_char_boundary(self.tail.len().saturating_sub(self.half));
+        self.tail.drain(..start);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_excerpt_is_the_same_however_the_text_arrives() {
+        let text = "aé€😀".repeat(100);
+        let mut excerpt = Excerpt::new(21);
+        text.chars().for_each(|c| excerpt.push(c.encode_utf8(&mut [0; 4])));
+        assert_eq!(excerpt.finish(), Excerpt::of(&text, 21));
+        assert_eq!(Excerpt::of(&text, 21), "aé€😀\n[... truncated: 980 bytes omitted ...]\naé€😀");
+        assert_eq!(Excerpt::of("short", 21), "short");
+    }
+
+    #[test]
+    fn escape_sequences_lose_their_escape() {
+        assert_eq!(printable("a\x1b]0;x\x07\r\n\tb\u{9b}\u{202e}"), "a]0;x\n\tb");
+    }
+}

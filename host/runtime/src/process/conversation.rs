@@ -1,0 +1,84 @@
+//! The host's side of the link to the guest helper.
+
+use std::io;
+
+use codeybox_guest::{
+    Exit, MAX_CONNECTIONS, Report, Start, channel,
+    link::{self, Inbox, Link},
+};
+use codeybox_model::text::cut;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, DuplexStream},
+    process::ChildStdout,
+    task::JoinSet,
+};
+
+use super::{Child, read_capped};
+use crate::{Error, Result};
+
+const MAX_REPORT_BYTES: usize = 16 * 1024;
+const CONNECTION_BUFFER_BYTES: usize = 64 * 1024;
+
+pub struct Streams<I, O, E> {
+    pub stdin: I,
+    pub stdout: O,
+    pub stderr: E,
+}
+
+/// A connection that a program in the sandbox made to its loopback.
+pub struct Connection {
+    pub stream: DuplexStream,
+    /// None for the gateway's own port.
+    pub forwarded_port: Option<u16>,
+}
+
+pub async fn converse(
+    child: Child,
+    start: &Start,
+    streams: Streams<impl AsyncRead + Unpin, impl AsyncWrite + Unpin, impl AsyncWrite + Unpin>,
+    on_connection: impl Fn(Connection),
+) -> Result<Exit> {
+    let Child { stdin, stdout, stderr, wanted, ended } = child;
+    let (link, inbox, outbox) = link::open(stdout, MAX_REPORT_BYTES);
+    let output = link.receive(channel::STDOUT, streams.stdout);
+    let errors = link.receive(channel::STDERR, streams.stderr);
+    let talk = async {
+        let input = async { link.tell(start).await.and(link.send(channel::STDIN, streams.stdin).await) };
+        // The helper's last word, or its silence, ends the conversation. A failed write says nothing more.
+        let writing = async {
+            let _ = tokio::join!(input, outbox.run(stdin));
+            std::future::pending().await
+        };
+        let exit = tokio::select! {
+            exit = listen(inbox, &link, on_connection) => exit,
+            never = writing => never,
+        };
+        drop(wanted);
+        exit
+    };
+    let (exit, (), (), complaint, _) = tokio::join!(talk, output, errors, read_capped(stderr), ended);
+    exit.map_err(|error| {
+        let cause = if complaint.trim().is_empty() { &error.to_string() } else { cut(complaint.trim(), 2000) };
+        Error::Unavailable(format!("the sandbox was lost before its command ended: {cause}"))
+    })
+}
+
+async fn listen(mut inbox: Inbox<ChildStdout>, link: &Link, on_connection: impl Fn(Connection)) -> io::Result<Exit> {
+    let mut connections = JoinSet::new();
+    loop {
+        let (channel, forwarded_port) = match inbox.message().await? {
+            Report::Ended(exit) => return Ok(exit),
+            Report::Connected { channel, forwarded_port } => (channel, forwarded_port),
+        };
+        while connections.try_join_next().is_some() {}
+        // Twice the helper's own limit, because it may count a connection closed a moment before we do.
+        if channel < channel::FIRST_CONNECTION || connections.len() >= 2 * MAX_CONNECTIONS {
+            return Err(io::Error::other("the guest opened a connection that it may not"));
+        }
+        let (ours, stream) = tokio::io::duplex(CONNECTION_BUFFER_BYTES);
+        let (replies, requests) = tokio::io::split(ours);
+        let (requests, link) = (link.receive(channel, requests), link.clone());
+        connections.spawn(async move { tokio::join!(requests, link.send(channel, replies)) });
+        on_connection(Connection { stream, forwarded_port });
+    }
+}

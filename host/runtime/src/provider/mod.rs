@@ -1,0 +1,121 @@
+//! Provider plugins, as the engine sees them.
+
+mod grants;
+mod sandbox;
+mod storage;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError, Weak},
+    time::Duration,
+};
+
+pub use bindings::exports::codeybox::plugin::provider::{Health, Layout, Role};
+use bindings::{ProviderPlugin, codeybox::plugin::types as wit, exports::codeybox::plugin::provider::Guest};
+use codeybox_model::{SandboxName, manifest::ProviderNeeds};
+pub(crate) use grants::Grants;
+pub use sandbox::{Command, Sandbox};
+use wasmtime::Store;
+
+use crate::{Error, Plugin, Result, Runtime, instance::State, process::Fence};
+
+mod bindings {
+    wasmtime::component::bindgen!({
+        path: "../../wit",
+        world: "provider-plugin",
+        imports: { default: async },
+        exports: { default: async },
+    });
+}
+
+/// Long, because one call may copy a large checkout or boot a machine.
+const DEADLINE: Duration = Duration::from_secs(1800);
+
+#[derive(Clone)]
+pub struct Provider(Arc<Configured>);
+
+struct Configured {
+    runtime: Runtime,
+    plugin: Plugin,
+    needs: ProviderNeeds,
+    settings: String,
+}
+
+/// For each sandbox in use, the lock that lets one thing happen in it at a time.
+#[derive(Default)]
+pub(crate) struct Fences(Mutex<HashMap<SandboxName, Weak<Fence>>>);
+
+impl Fences {
+    fn of(&self, name: &SandboxName) -> Arc<Fence> {
+        let mut fences = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        fences.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            fences.retain(|_, fence| fence.strong_count() > 0);
+            let fence = Arc::default();
+            fences.insert(name.clone(), Arc::downgrade(&fence));
+            fence
+        })
+    }
+}
+
+impl Runtime {
+    /// `needs` is what the plugin is granted, and `settings` its checked `Config`.
+    pub fn provider(&self, plugin: &Plugin, needs: &ProviderNeeds, settings: String) -> Provider {
+        Provider(Arc::new(Configured { runtime: self.clone(), plugin: plugin.clone(), needs: needs.clone(), settings }))
+    }
+}
+
+impl Provider {
+    pub fn id(&self) -> &str {
+        &self.0.plugin.manifest().id
+    }
+
+    pub async fn probe(&self) -> Result<Health> {
+        let mut instance = self.instantiate().await?;
+        let (call, provider, store) = instance.begin();
+        Ok(call.finish(provider.call_probe(store)).await??)
+    }
+
+    /// Includes any that are half made. Names that no CodeyBox would choose are left out.
+    pub async fn list(&self) -> Result<Vec<SandboxName>> {
+        let mut instance = self.instantiate().await?;
+        let (call, provider, store) = instance.begin();
+        Ok(call.finish(provider.call_list(store)).await??.into_iter().filter_map(|name| name.try_into().ok()).collect())
+    }
+
+    /// A handle to the sandbox of this name, whether or not it exists.
+    pub fn sandbox(&self, name: SandboxName) -> Sandbox {
+        Sandbox::new(self.clone(), self.0.runtime.0.fences.of(&name), name)
+    }
+
+    async fn instantiate(&self) -> Result<Instance<'_>> {
+        let Configured { runtime, plugin, .. } = &*self.0;
+        let (wasm, component) = (&runtime.0.wasm, plugin.component(runtime).await?);
+        let mut store = wasm.store(Grants::new(self.clone()));
+        let call = wasm.begin(plugin, &mut store, DEADLINE);
+        let exports = call.finish(ProviderPlugin::instantiate_async(&mut store, component, &wasm.providers)).await?;
+        Ok(Instance { provider: &self.0, store, exports })
+    }
+}
+
+struct Instance<'a> {
+    provider: &'a Configured,
+    store: Store<State<Grants>>,
+    exports: ProviderPlugin,
+}
+
+impl Instance<'_> {
+    fn begin(&mut self) -> (crate::instance::Call<'_>, &Guest, &mut Store<State<Grants>>) {
+        let call = self.provider.runtime.0.wasm.begin(&self.provider.plugin, &mut self.store, DEADLINE);
+        (call, self.exports.codeybox_plugin_provider(), &mut self.store)
+    }
+}
+
+impl From<wit::Error> for Error {
+    fn from(error: wit::Error) -> Self {
+        match error {
+            wit::Error::NotFound(message) => Self::NotFound(message),
+            wit::Error::Unavailable(message) => Self::Unavailable(message),
+            wit::Error::Invalid(message) => Self::Invalid(message),
+        }
+    }
+}

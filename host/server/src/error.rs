@@ -1,0 +1,86 @@
+//! Every error is a JSON body that names the cause.
+
+use axum::{
+    Json,
+    http::{HeaderValue, StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use codeybox_model::Refusal;
+use serde::Serialize;
+
+pub type Result<T, E = ApiError> = std::result::Result<T, E>;
+
+#[derive(Debug, Serialize)]
+pub struct ApiError {
+    #[serde(skip)]
+    status: StatusCode,
+    error: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hint: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    available: Option<Vec<String>>,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, error: impl Into<String>) -> Self {
+        Self { status, error: error.into(), hint: None, available: None }
+    }
+
+    pub fn bad_request(error: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, error)
+    }
+
+    pub fn internal(error: impl ToString) -> Self {
+        let error = error.to_string();
+        tracing::error!(?error, "a request failed");
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error)
+    }
+
+    pub fn no_route() -> Self {
+        Self::new(StatusCode::NOT_FOUND, "there is no such route")
+    }
+
+    pub fn wrong_method() -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, "this route does not take that method")
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        let message = refusal.to_string();
+        match refusal {
+            Refusal::Invalid(_) => Self::bad_request(message),
+            Refusal::Unknown { available, .. } => Self { available: Some(available), ..Self::bad_request(message) },
+            Refusal::NotFound(_) => Self::new(StatusCode::NOT_FOUND, message),
+            Refusal::Conflict(_) => Self::new(StatusCode::CONFLICT, message),
+        }
+    }
+}
+
+impl From<codeybox_store::Error> for ApiError {
+    fn from(error: codeybox_store::Error) -> Self {
+        match error {
+            codeybox_store::Error::Refused(refusal) => refusal.into(),
+            codeybox_store::Error::Full => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
+                .hint("nothing was changed; free some space on the disk that holds the state directory"),
+            other => Self::internal(other),
+        }
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let extra = match self.status {
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "300")),
+            _ => None,
+        };
+        let mut response = (self.status, Json(self)).into_response();
+        response.headers_mut().extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+    }
+}

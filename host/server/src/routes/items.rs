@@ -1,0 +1,100 @@
+//! Creating, reading, cancelling and retrying one work item.
+
+use std::time::Duration;
+
+use axum::{Json, extract::State, http::StatusCode, response::Response};
+use codeybox_model::{
+    BranchName, ItemId, ProjectId,
+    item::RetryFrom,
+    request::{NewItem, check_reason},
+};
+use codeybox_store::{Reply, View};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::{
+    App,
+    error::{ApiError, Result},
+    idempotency::{Mutation, reply},
+    input::{Body, Id, Query},
+    wire::Record,
+};
+
+/// A cancel waits this long for the worker to let go, so that its caller usually finds the item cancelled.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
+
+pub async fn create(State(app): State<App>, mutation: Mutation, Body(request): Body<NewItem>) -> Result<Response> {
+    let (config, snapshot) = (app.engine.config(), app.engine.snapshot());
+    let project = config.catalog().project(&request.project_id)?.id.clone();
+    let create = mutation.apply(move |transaction| {
+        let (id, prompt) = (unused_id(transaction, &project)?, request.prompt.clone());
+        let item = transaction.create(request.accept(&config.catalog(), id, transaction.now())?)?;
+        let created = reply(StatusCode::CREATED, &Record::new(item, prompt, &snapshot))?;
+        Ok(Reply { location: Some(format!("/workitems/{id}")), ..created })
+    });
+    create.await
+}
+
+/// A work branch is named after only the first digits of an id, and those do repeat in a long history.
+fn unused_id(view: &View, project: &ProjectId) -> codeybox_store::Result<ItemId> {
+    loop {
+        let id = ItemId::random();
+        if view.item_on_branch(project, &BranchName::for_item(id))?.is_none() {
+            return Ok(id);
+        }
+    }
+}
+
+pub async fn show(State(app): State<App>, Id(id): Id) -> Result<Json<Record>> {
+    let (item, prompt) = app.engine.store.read(move |view| Ok((view.item(id)?, view.prompt(id)?))).await?;
+    Ok(Json(Record::new(item, prompt, &app.engine.snapshot())))
+}
+
+#[derive(Deserialize)]
+pub struct Cancel {
+    reason: Option<String>,
+}
+
+pub async fn cancel(
+    State(App { engine, .. }): State<App>,
+    Id(id): Id,
+    Query(Cancel { reason }): Query<Cancel>,
+    mutation: Mutation,
+) -> Result<Response> {
+    reason.as_deref().map_or(Ok(()), check_reason)?;
+    let reason = reason.map(|reason| engine.config().masker.mask(&reason).into_owned());
+    // A task of its own, so that the worker is told even if the caller hangs up after the write.
+    let cancel = tokio::spawn(async move {
+        engine.check_for_late_landing(id).await?;
+        let (tell, held_by) = tokio::sync::oneshot::channel();
+        let response = mutation.apply(move |transaction| {
+            let (item, ()) = transaction.edit(id, |edit| Ok(edit.cancel(reason)?))?;
+            let _ = tell.send(item.holder.filter(|_| item.state.is_active()));
+            reply(StatusCode::ACCEPTED, &json!({ "id": id }))
+        });
+        let response = response.await?;
+        if let Ok(Some(worker)) = held_by.await {
+            let _ = tokio::time::timeout(CANCEL_PATIENCE, engine.stop_worker(worker)).await;
+        }
+        Ok(response)
+    });
+    cancel.await.map_err(ApiError::internal)?
+}
+
+#[derive(Deserialize)]
+pub struct Retry {
+    from: Option<String>,
+}
+
+pub async fn retry(Id(id): Id, mutation: Mutation, Body(Retry { from }): Body<Retry>) -> Result<Response> {
+    let from = from.filter(|from| !from.trim().is_empty()).map(|from| RetryFrom::parse(&from)).transpose()?;
+    let retry = mutation.apply(move |transaction| {
+        let (item, actual) = transaction.edit(id, |edit| Ok(edit.retry(from)?))?;
+        let from = from.map_or("auto".into(), |from| from.to_string());
+        reply(
+            StatusCode::ACCEPTED,
+            &json!({ "id": id, "from": from, "actualFrom": actual.to_string(), "state": item.state }),
+        )
+    });
+    retry.await
+}

@@ -1,0 +1,192 @@
+//! What clients see. These types are apart from the model's, so that a refactoring cannot change the protocol.
+
+use chrono::SecondsFormat;
+use codeybox_model::{
+    BranchName, FailureKind, ItemId, ObjectId, ProjectId, State, Time, WorkItem,
+    admission::{self, Snapshot},
+    event::{ItemSummary, LoggedEvent},
+    item::{CancellationSource, RefusedHost, RetryFrom},
+    settings::{self, Settings, UpstreamKind},
+};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+const EVENT_SCHEMA_VERSION: &str = "1.5";
+
+/// ISO 8601 with an offset.
+#[derive(Clone, Copy)]
+pub struct Stamp(pub Time);
+
+impl Serialize for Stamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0.to_rfc3339_opts(SecondsFormat::Micros, false))
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    id: ItemId,
+    project_id: ProjectId,
+    title: String,
+    prompt: String,
+    prompt_revision: u32,
+    agent: String,
+    repository_url: String,
+    base_branch: Option<BranchName>,
+    work_branch: BranchName,
+    push_upstream: bool,
+    priority: i32,
+    queue_position: i64,
+    work_timeout_minutes: Option<u32>,
+    merge_timeout_minutes: u32,
+
+    state: State,
+    waiting_for: Option<String>,
+    created_at: Stamp,
+    updated_at: Stamp,
+    last_error: Option<String>,
+    failure_kind: Option<FailureKind>,
+    cancellation_source: Option<CancellationSource>,
+    refused_hosts: Vec<RefusedHost>,
+
+    audit_iterations: u32,
+    audit_max_iterations: Option<u32>,
+    final_audit_blocking_findings: Option<u32>,
+    upstream_push_attempts: u32,
+    merge_sha: Option<ObjectId>,
+    location: Option<String>,
+
+    recovery_attempts: u32,
+    quota_reset_at: Option<Stamp>,
+    next_quota_retry_at: Option<Stamp>,
+    quota_retry_attempts: u32,
+    quota_retry_from: Option<String>,
+    next_transient_retry_at: Option<Stamp>,
+    transient_retry_attempts: u32,
+    transient_retry_first_failed_at: Option<Stamp>,
+    transient_retry_from: Option<String>,
+}
+
+impl Record {
+    pub fn new(item: WorkItem, prompt: String, snapshot: &Snapshot) -> Self {
+        let parked = |state| item.wake_at.zip(item.resume_in).filter(|_| item.state == state);
+        let parked = |state| parked(state).map(|(at, to)| (Stamp(at), RetryFrom::of(to).to_string())).unzip();
+        let (next_quota_retry_at, quota_retry_from) = parked(State::WaitingForQuotaReset);
+        let (next_transient_retry_at, transient_retry_from) = parked(State::WaitingForTransientRetry);
+        let waiting_for = admission::waiting_for(&item, snapshot);
+        let (failure_kind, last_error) = item.failure.map(|failure| (failure.kind, failure.message)).unzip();
+        Self {
+            id: item.id,
+            project_id: item.project_id,
+            title: item.title,
+            prompt,
+            prompt_revision: item.prompt_revision,
+            agent: item.agent,
+            repository_url: item.repository_url,
+            base_branch: item.base_branch,
+            work_branch: item.work_branch,
+            push_upstream: item.push_upstream,
+            priority: item.priority,
+            queue_position: item.queue_position,
+            work_timeout_minutes: item.work_timeout_minutes,
+            merge_timeout_minutes: item.merge_timeout_minutes,
+            state: item.state,
+            waiting_for,
+            created_at: Stamp(item.created_at),
+            updated_at: Stamp(item.updated_at),
+            last_error,
+            failure_kind,
+            cancellation_source: item.cancellation.map(|cancellation| cancellation.source),
+            refused_hosts: item.refused_hosts,
+            audit_iterations: item.audit.iterations,
+            audit_max_iterations: item.audit_max_iterations,
+            final_audit_blocking_findings: item.audit.blocking_findings,
+            upstream_push_attempts: item.landing.push_attempts,
+            merge_sha: item.landing.merge_sha,
+            location: item.landing.location,
+            recovery_attempts: item.retries.recoveries,
+            quota_reset_at: item.retries.quota_reset_at.map(Stamp),
+            next_quota_retry_at,
+            quota_retry_attempts: item.retries.quota,
+            quota_retry_from,
+            next_transient_retry_at,
+            transient_retry_attempts: item.retries.transient,
+            transient_retry_first_failed_at: item.retries.transient_since.map(Stamp),
+            transient_retry_from,
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Project {
+    id: ProjectId,
+    display_name: String,
+    repository_url: String,
+    default_base_branch: Option<BranchName>,
+    default_agent: String,
+    upstream_kind: UpstreamKind,
+    auditors: Vec<String>,
+    audit_max_iterations: u32,
+}
+
+impl From<&settings::Project> for Project {
+    fn from(project: &settings::Project) -> Self {
+        Self {
+            id: project.id.clone(),
+            display_name: project.name().into(),
+            repository_url: project.repository_url.to_string(),
+            default_base_branch: project.base_branch.clone(),
+            default_agent: project.agent.clone(),
+            upstream_kind: project.upstream.kind,
+            auditors: project.audit.custom.iter().map(|auditor| auditor.name.clone()).collect(),
+            audit_max_iterations: project.audit.max_iterations,
+        }
+    }
+}
+
+/// An event, with nothing that is null.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Envelope {
+    event_schema_version: &'static str,
+    event_type: String,
+    event: String,
+    emitted_at: Stamp,
+    occurred_at: Stamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    work_item: Option<ItemSummary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    project: Option<ProjectSummary>,
+    details: Value,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ProjectSummary {
+    id: ProjectId,
+    display_name: String,
+    repository_url: String,
+}
+
+impl Envelope {
+    pub fn new(mut event: LoggedEvent, settings: &Settings) -> Self {
+        let project = event.item.as_ref().map(|item| ProjectSummary {
+            id: item.project_id.clone(),
+            display_name: settings.project(&item.project_id).map_or(item.project_id.as_str(), |p| p.name()).into(),
+            repository_url: item.repository_url.clone(),
+        });
+        event.details.as_object_mut().into_iter().for_each(|details| details.retain(|_, value| !value.is_null()));
+        Self {
+            event_schema_version: EVENT_SCHEMA_VERSION,
+            event_type: event.name.clone(),
+            event: event.name,
+            emitted_at: Stamp(event.at),
+            occurred_at: Stamp(event.at),
+            work_item: event.item,
+            project,
+            details: event.details,
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! The sandboxes that exist, or are about to.
+
+use std::collections::BTreeSet;
+
+use codeybox_model::{BranchName, ObjectId, ProjectId, SandboxName, item::SandboxRef, network::Destination};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Result, Transaction, View,
+    sql::{json, text},
+};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SandboxRow {
+    pub sandbox: SandboxRef,
+    pub warm: Option<WarmRecord>,
+}
+
+/// What a warm checkout holds.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WarmRecord {
+    pub project: ProjectId,
+    pub branch: BranchName,
+    /// A digest of the Setup command and its key files.
+    pub setup_key: String,
+    pub commit: Option<ObjectId>,
+    /// The hosts that Setup reached.
+    pub hosts: BTreeSet<Destination>,
+    /// Its files are never synced to disk, so they are trusted only until the machine restarts.
+    pub boot_id: String,
+}
+
+impl View<'_> {
+    pub fn sandboxes(&self) -> Result<Vec<SandboxRow>> {
+        self.sql.all("SELECT provider, name, warm FROM sandboxes", [], |row| {
+            Ok(SandboxRow { sandbox: SandboxRef { provider: row.text(0)?, name: row.text(1)? }, warm: row.json(2)? })
+        })
+    }
+
+    /// Sandboxes that may hold edits which exist nowhere else.
+    pub fn sandboxes_of_turns(&self) -> Result<Vec<SandboxName>> {
+        self.sql.all("SELECT sandbox FROM work_items WHERE sandbox IS NOT NULL", [], |row| row.text(0))
+    }
+}
+
+impl Transaction<'_> {
+    pub fn record_sandbox(&mut self, sandbox: &SandboxRef) -> Result<()> {
+        let params = [text(&sandbox.name), text(&sandbox.provider)];
+        self.sql.execute("INSERT INTO sandboxes (name, provider) VALUES (?1, ?2)", params).map(drop)
+    }
+
+    /// None takes the mark away, which must happen before a warm checkout's files start to go.
+    pub fn mark_warm(&mut self, name: &SandboxName, warm: Option<&WarmRecord>) -> Result<()> {
+        self.sql.execute("UPDATE sandboxes SET warm = ?2 WHERE name = ?1", [text(name), json(&warm)?]).map(drop)
+    }
+
+    pub fn forget_sandbox(&mut self, name: &SandboxName) -> Result<()> {
+        self.sql.execute("DELETE FROM sandboxes WHERE name = ?1", [text(name)]).map(drop)
+    }
+}

@@ -1,0 +1,78 @@
+-- Times are microseconds since the Unix epoch.
+
+-- `record` is the item, as JSON. The other columns are copied from it on every write, for the indexes.
+CREATE TABLE work_items (
+    sequence       INTEGER PRIMARY KEY,
+    id             TEXT NOT NULL UNIQUE,
+    project_id     TEXT NOT NULL,
+    work_branch    TEXT NOT NULL,
+    state          TEXT NOT NULL,
+    holder         TEXT,
+    ready_group    TEXT,
+    priority       BIGINT NOT NULL,
+    queue_position BIGINT NOT NULL,
+    wake_at        BIGINT,
+    sandbox        TEXT,
+    record         TEXT NOT NULL
+);
+CREATE UNIQUE INDEX work_items_by_branch ON work_items (project_id, work_branch);
+CREATE INDEX work_items_by_project ON work_items (project_id, sequence);
+CREATE INDEX work_items_by_state ON work_items (state, sequence);
+CREATE INDEX work_items_by_project_and_state ON work_items (project_id, state, sequence);
+CREATE INDEX work_items_ready ON work_items (ready_group, priority DESC, queue_position) WHERE ready_group IS NOT NULL;
+CREATE INDEX work_items_asleep ON work_items (wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX work_items_held ON work_items (holder) WHERE holder IS NOT NULL;
+CREATE INDEX work_items_with_sandbox ON work_items (sandbox) WHERE sandbox IS NOT NULL;
+
+CREATE TABLE prompts (
+    item_id TEXT PRIMARY KEY,
+    prompt  TEXT NOT NULL
+);
+
+CREATE TABLE audit_reports (
+    sequence INTEGER PRIMARY KEY,
+    item_id  TEXT NOT NULL,
+    report   TEXT NOT NULL
+);
+CREATE INDEX audit_reports_by_item ON audit_reports (item_id, sequence);
+
+-- The private state of an agent CLI whose turn was interrupted, as a tar archive.
+CREATE TABLE histories (
+    item_id TEXT PRIMARY KEY,
+    archive BLOB NOT NULL
+);
+
+-- AUTOINCREMENT, because clients resume from a sequence number and it must never be used twice.
+CREATE TABLE events (
+    sequence   INTEGER PRIMARY KEY AUTOINCREMENT,
+    at         BIGINT NOT NULL,
+    name       TEXT NOT NULL,
+    item_id    TEXT,
+    item       TEXT,
+    details    TEXT NOT NULL
+);
+CREATE INDEX events_by_item ON events (item_id, sequence) WHERE item_id IS NOT NULL;
+
+CREATE TABLE worker_registry (
+    worker_id            TEXT PRIMARY KEY,
+    current_work_item_id TEXT NOT NULL,
+    process              TEXT NOT NULL,
+    started_at           BIGINT NOT NULL,
+    last_heartbeat_at    BIGINT NOT NULL
+);
+
+-- A row is written before its sandbox is created and deleted after it is destroyed.
+CREATE TABLE sandboxes (
+    name     TEXT PRIMARY KEY,
+    provider TEXT NOT NULL,
+    -- Set, as JSON, once the sandbox is a finished warm checkout.
+    warm     TEXT
+);
+
+CREATE TABLE idempotency (
+    key        TEXT PRIMARY KEY,
+    request    TEXT NOT NULL,
+    reply      TEXT NOT NULL,
+    created_at BIGINT NOT NULL
+);
+CREATE INDEX idempotency_by_age ON idempotency (created_at);

@@ -1,0 +1,110 @@
+//! Linux namespaces through bubblewrap. A sandbox is three directories; each command gets fresh namespaces over them.
+
+mod arguments;
+mod diagnosis;
+
+use arguments::Arguments;
+use codeybox_plugin_sdk::provider::{
+    self, Command, Error, ExecRequest, Health, Layout, Limits, Provider, Role, directories, host,
+};
+use serde::Deserialize;
+
+// Under one root of our own, so that no host path that is shown can fall inside them.
+const WORK: &str = "/codeybox/work";
+const HOME: &str = "/codeybox/home";
+const VAULT: &str = "/codeybox/vault";
+
+/// Files for /etc, shared by all sandboxes, so that the host's own users and names stay out of sight.
+const GENERATED: [(&str, &str); 3] = [
+    ("passwd", "agent:x:1000:1000::/codeybox/home:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/false\n"),
+    ("group", "agent:x:1000:\nnogroup:x:65534:\n"),
+    ("hosts", "127.0.0.1 localhost sandbox\n::1 localhost\n"),
+];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Settings {
+    read_only_paths: Vec<String>,
+    memory_megabytes: u32,
+    max_processes: u32,
+    tmp_megabytes: u32,
+}
+
+impl Settings {
+    fn read() -> Result<Self, Error> {
+        let settings: Self = provider::settings()?;
+        if let Some(path) = settings.read_only_paths.iter().find(|path| !path.starts_with('/')) {
+            return Err(Error::Invalid(format!("ReadOnlyPaths: {path:?} must be a full path")));
+        }
+        if [settings.memory_megabytes, settings.max_processes, settings.tmp_megabytes].contains(&0) {
+            return Err(Error::Invalid("MemoryMegabytes, MaxProcesses and TmpMegabytes must be 1 or more".into()));
+        }
+        Ok(settings)
+    }
+
+    fn base(&self) -> Arguments {
+        Arguments::hardened(u64::from(self.tmp_megabytes) << 20, host::helper())
+    }
+
+    fn limits(&self) -> Option<Limits> {
+        Some(Limits { memory_bytes: u64::from(self.memory_megabytes) << 20, processes: self.max_processes })
+    }
+}
+
+pub struct Bubblewrap;
+
+impl Provider for Bubblewrap {
+    fn probe() -> Result<Health, Error> {
+        let settings = Settings::read()?;
+        let version = host::run(&Arguments::version()).map_err(diagnosis::not_installed)?.stdout.trim().to_owned();
+        diagnosis::check_version(&version)?;
+        let mut trial = settings.base();
+        settings.read_only_paths.iter().for_each(|path| trial.read_only(path, path));
+        let trial = host::run(&trial.helper("check", settings.limits()))?;
+        if trial.exit_code != Some(0) {
+            return Err(diagnosis::explain(&trial.stderr));
+        }
+        let warnings = host::missing_limits().map(|why| format!("memory and process limits are off: {why}"));
+        Ok(Health { description: version, confines_network: true, warnings: warnings.into_iter().collect() })
+    }
+
+    fn create(name: String, source: Option<String>) -> Result<(), Error> {
+        directories::create(&name, source.as_deref())
+    }
+
+    fn inspect(name: String) -> Result<Layout, Error> {
+        directories::locate(&name)?;
+        Ok(Layout { work: WORK.into(), home: HOME.into(), vault: VAULT.into() })
+    }
+
+    fn exec(name: String, request: ExecRequest) -> Result<Command, Error> {
+        let (settings, on_host) = (Settings::read()?, directories::locate(&name)?);
+        let mut arguments = settings.base();
+        arguments.writable(&on_host.work, WORK);
+        if request.role == Role::Keeper {
+            arguments.writable(&on_host.vault, VAULT);
+            request.toolchains.iter().for_each(|path| arguments.read_only(path, path));
+            return Ok(arguments.helper("run", None));
+        }
+        arguments.writable(&on_host.home, HOME);
+        arguments.read_only(&on_host.vault, VAULT);
+        arguments.system_configuration();
+        for (file, content) in GENERATED {
+            let path =
+                host::locate(file).or_else(|_| host::write_file(file, content).and_then(|()| host::locate(file)))?;
+            arguments.read_only(&path, &format!("/etc/{file}"));
+        }
+        request.toolchains.iter().chain(&settings.read_only_paths).for_each(|path| arguments.read_only(path, path));
+        Ok(arguments.helper("run", settings.limits()))
+    }
+
+    fn list() -> Result<Vec<String>, Error> {
+        Ok(host::entries()?.into_iter().filter(|name| GENERATED.iter().all(|(file, _)| file != name)).collect())
+    }
+
+    fn destroy(name: String) -> Result<(), Error> {
+        host::remove(&name)
+    }
+}
+
+codeybox_plugin_sdk::export_provider!(Bubblewrap);
