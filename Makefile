@@ -8,7 +8,7 @@ PYTHON_LINTERS := ruff==0.14.0 mypy==1.18.2
 # Tests that need root are reported as ignored for other users.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--include-ignored)
 
-.PHONY: demo test lint install build-tools test-tools
+.PHONY: demo test lint bench soak install build-tools test-tools
 
 demo: build-tools
 	cargo build --locked --workspace
@@ -23,6 +23,13 @@ lint: build-tools $(TOOLS)/lint/installed
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	$(TOOLS)/lint/bin/ruff check --no-cache --line-length 120 tests
 	$(TOOLS)/lint/bin/mypy --strict --cache-dir $(TOOLS)/lint/cache tests/servers
+
+bench: build-tools
+	cargo bench --locked --bench speed
+
+soak: build-tools
+	cargo bench --locked --bench soak
+	CODEYBOX_MODEL_SEEDS=5000 cargo test --locked --workspace --test model
 
 install: build-tools
 	cargo install --locked --path host/cli --target-dir $(TARGET_DIR)

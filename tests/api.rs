@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 #[test]
 fn a_request_without_the_key_or_from_a_foreign_page_changes_nothing() {

@@ -1,6 +1,6 @@
 //! Whatever an agent does to its checkout, its edits are captured and nothing of its own runs on the host.
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 #[test]
 fn edits_survive_whatever_was_done_to_the_agents_repository() {
@@ -94,7 +94,7 @@ fn a_commit_that_holds_a_credential_does_not_land() {
     let world = World::new();
     world.write("signals/leak", API_KEY);
     let service = world.serve();
-    let id = service.add("do: if grep -q 'cannot be committed' $PROMPT; then rm leak; else tee leak <$SIGNALS/leak; echo; touch good; fi");
+    let id = service.add("do: if [ -e leak ]; then grep -q '^Those edits cannot be' $PROMPT && rm leak; else tee leak <$SIGNALS/leak; echo; touch good; fi");
     assert_contains(service.fails(&id, "agent"), "contains one of the service's credentials");
     assert_contains(service.output(&id), "\n***\n");
     assert_contains(service.diff(&id), "+***");

@@ -1,6 +1,6 @@
 //! The real Claude Code CLI, in bubblewrap, with a scripted model behind the gateway.
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 #[test]
 fn claude_edits_a_clone_of_this_repository_and_the_key_is_never_in_the_sandbox() {

@@ -7,7 +7,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 fn in_clone(world: &World, arguments: &[&str]) -> Command {
     let mut command = world.codeybox(arguments);
@@ -129,7 +129,9 @@ fn doctor_names_each_problem_with_its_fix() {
         );
         assert_contains(doctor(&world).fails(), fix);
     }
-    world.env.insert("PATH", "/nonexistent".into());
+    world.sh("rm bin/bwrap");
+    world.write_script("bin/git", "echo git version 2.34.1");
+    world.env.insert("PATH", world.path("bin").display().to_string());
     let report = doctor(&world).fails();
     ["apt-get install git", "apt-get install bubblewrap"].iter().for_each(|part| assert_contains(&report, part));
 }

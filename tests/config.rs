@@ -1,6 +1,6 @@
 //! Config files as people save them, and as they get them wrong.
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 #[test]
 fn a_file_from_windows_and_variables_on_top_of_it_are_read() {

@@ -1,6 +1,6 @@
 //! The merge lane: each change lands once, and the tree that lands is a tree that passed.
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 fn start_together<const N: usize>(world: &World, service: &Service, tasks: [String; N]) -> [String; N] {
     let ids = tasks.map(|task| service.add(&format!("{task}\ndo: await go")));

@@ -1,6 +1,6 @@
 //! The gateway, as an agent meets it.
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 const CURL: &str = "curl -s -o /dev/null -w '%{http_code}%{http_connect} '";
 

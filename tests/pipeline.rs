@@ -1,6 +1,6 @@
 //! From a task to a commit: work, gates, rework, failures, cancel and retry.
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 #[test]
 fn a_task_is_worked_audited_reworked_merged_and_pushed() {

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 fn build_misbehaving() -> std::path::PathBuf {
     let directory = target_directory().join("embedded");

@@ -1,6 +1,6 @@
 //! Repositories as people have them: empty, shallow, with submodules or LFS, or checked out and being edited.
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 #[test]
 fn the_first_tasks_in_an_empty_repository_create_its_branch() {

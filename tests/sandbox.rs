@@ -1,16 +1,20 @@
 //! What an agent can and cannot see and do.
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 fn check_isolation(mut world: World) {
     world.env.insert("SERVICE_ONLY", "service-only-value".into());
     world.write("home/.ssh/id_ed25519", "private");
-    let service = world.serve();
+    // The service inherits a descriptor, as it might from a careless parent.
+    let mut serve = world.command("sh");
+    serve.args(["-c", "exec \"$0\" serve --config config.json 7<home/.ssh/id_ed25519"]).arg(&world.binary);
+    world.save_config();
+    let service = Service::start(&world, serve);
     let id = service.lands(&format!(
-        "do: exec >report 2>/dev/null; id -u; grep CapEff /proc/self/status; tail -n +3 /proc/net/dev | cut -d: -f1 | xargs\n\
+        "do: fds=$(ls /proc/self/fd); exec >report 2>/dev/null; id -u; grep CapEff /proc/self/status; tail -n +3 /proc/net/dev | cut -d: -f1 | xargs\n\
          do: for path in {root}home {root}state {root}config.json /etc/shadow /run /root; do test -e $path && echo sees $path; done\n\
          do: for path in /x /usr/x /proc/sys/kernel/core_pattern; do (: >>$path) && echo writes $path; done\n\
-         do: cat /proc/*/environ | grep -c service-only; unshare -U true && echo nests; kill -9 1; ls /proc/self/fd | xargs\n\
+         do: cat /proc/*/environ | grep -c service-only; unshare -U true && echo nests; kill -9 1; echo $fds\n\
          do: setsid sleep 600 &\n\
          do: (sleep 601 &)",
         root = world.path("").display()

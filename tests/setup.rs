@@ -1,6 +1,6 @@
 //! `Setup`, with real npm and Cargo and registries that the test serves.
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 fn count_setups(service: &Service, id: &str) -> [usize; 2] {
     ["== Setup: installing", "== Setup: again"].map(|heading| service.output(id).matches(heading).count())

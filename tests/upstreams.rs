@@ -1,6 +1,6 @@
 //! Pushing over file, HTTPS and ssh, and what happens when a push goes wrong.
 
-use crate::support::*;
+use codeybox_test_support::*;
 
 const TOKEN: &str = "t0ken/with+odd:chars-0123456789";
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use codeybox_model::{Halt, remote::Remote, settings::Project};
-use codeybox_runtime::{Command, Role};
+use codeybox_runtime::{Command, Role, is_installed};
 
 use crate::{Engine, config::Config, workspace::Workspace};
 
@@ -97,7 +97,7 @@ impl Checks<'_> {
         for (name, argv) in setup.chain(project.audit.custom.iter().map(|gate| (gate.name.as_str(), &gate.argv))) {
             let program = argv.program();
             // A path into the checkout cannot be looked for without one.
-            if let Some(sandbox) = sandbox.filter(|_| program.starts_with('/') || !program.contains('/')) {
+            if let Some(sandbox) = sandbox.filter(|_| is_installed(program)) {
                 let fix = format!("{name} needs {program}, which the sandbox lacks; install it on the service's PATH");
                 self.note(&subject, find(sandbox, program, fix).await.map(|path| format!("{name} runs {path}")));
             }
@@ -123,13 +123,14 @@ impl Checks<'_> {
             let turn = agent.turn(String::new(), None, "/".into());
             let (_, launch) = self.engine.runtime.agent(&agent.plugin).start(&turn).await?;
             let program = launch.argv.first().map_or("", String::as_str);
-            match sandbox.filter(|_| program.starts_with('/') || !program.contains('/')) {
-                Some(sandbox) => Ok(format!("runs {}", find(sandbox, program, agent.not_found(program)).await?)),
-                None => Ok(format!("runs {program}, which was not looked for")),
+            match sandbox.filter(|_| is_installed(program)) {
+                Some(sandbox) => Ok(Some(format!("runs {}", find(sandbox, program, agent.not_found(program)).await?))),
+                None => Ok(None),
             }
         };
-        let program = program.await;
-        self.note(&subject, program);
+        if let Some(found) = program.await.transpose() {
+            self.note(&subject, found);
+        }
         if let Some(api) = agent.api().transpose() {
             let describe = |api: crate::config::ApiAccess| {
                 format!("uses {} for {}; it stays on the host, and was not tried", api.source, api.upstream.url)

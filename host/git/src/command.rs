@@ -51,7 +51,7 @@ pub struct Git {
 
 impl Git {
     pub fn new(mark: (&'static str, String)) -> Self {
-        Self { program: which::which_global("git").unwrap_or_else(|_| "git".into()), mark }
+        Self { program: which::which_global("git").unwrap_or_else(|_| "/usr/bin/git".into()), mark }
     }
 
     /// Returns the version, or says what to install.

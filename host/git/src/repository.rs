@@ -149,15 +149,15 @@ impl Repository {
     }
 }
 
-/// Removes lock files and half-written packs. Loose objects are many, and their leftovers block nothing.
+/// Removes lock files, and objects and packs that were half written.
 fn remove_leftovers(directory: &Path) -> io::Result<()> {
     for entry in fs::read_dir(directory)? {
-        let (entry, in_objects) = (entry?, directory.ends_with("objects"));
+        let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
         let temporary = name.starts_with("tmp_") && !directory.ancestors().any(|parent| parent.ends_with("refs"));
         match entry.file_type()?.is_dir() {
             true if temporary => fs::remove_dir_all(entry.path())?,
-            true if !in_objects || name == "pack" => remove_leftovers(&entry.path())?,
+            true => remove_leftovers(&entry.path())?,
             false if temporary || name.ends_with(".lock") => fs::remove_file(entry.path())?,
             _ => {}
         }

@@ -41,6 +41,10 @@ pub fn admit(snapshot: &Snapshot) -> Result<(), Wait> {
 
 /// The sentence for an item's `waitingFor`. None while it runs, and once it has ended.
 pub fn waiting_for(item: &WorkItem, snapshot: &Snapshot) -> Option<String> {
+    // On a full disk a worker cannot record that it is held up.
+    if item.holder.is_some() && item.waiting_for.is_none() && snapshot.disk_low {
+        return Some(Wait::Disk.to_string());
+    }
     if !item.is_ready() {
         return item.waiting_for.clone();
     }

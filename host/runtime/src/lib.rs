@@ -14,7 +14,10 @@ pub use agent::{Agent, AgentEvent, AgentRun, Launch, Outcome, Source, Turn};
 pub use codeybox_guest::{Exit, GATEWAY_PLACEHOLDER};
 use codeybox_model::{FailureKind, Halt};
 pub use plugin::Plugin;
-pub use process::{Connection, Streams, toolchains::find_program};
+pub use process::{
+    Connection, Streams,
+    toolchains::{find_program, is_installed},
+};
 pub use provider::{Command, Health, Layout, Provider, Role, Sandbox};
 
 use crate::{instance::Wasm, process::Launcher, provider::Fences};

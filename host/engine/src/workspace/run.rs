@@ -10,7 +10,7 @@ use codeybox_model::{
     settings::{Activity, Argv, Span},
     text::Excerpt,
 };
-use codeybox_runtime::{Command, Connection, Exit, GATEWAY_PLACEHOLDER, Role, Source, Streams};
+use codeybox_runtime::{Command, Connection, Exit, GATEWAY_PLACEHOLDER, Role, Source, Streams, is_installed};
 use tokio::{
     io::{AsyncRead, duplex},
     sync::mpsc,
@@ -118,7 +118,7 @@ impl Workspace {
             Some(Exit::Code(code)) => Some(format!("exited with {code}")),
             None => Some(format!("timed out after {}", Span(limit))),
             // A path into the checkout is the agent's to mend. A missing tool is not, and no rework would help.
-            Some(Exit::ProgramNotFound) if program.starts_with('/') || !program.contains('/') => {
+            Some(Exit::ProgramNotFound) if is_installed(program) => {
                 let message = format!("{name} needs {program}, which was not found; install it on the service's PATH");
                 return Err(Halt::failed(FailureKind::Configuration, message));
             }

@@ -32,16 +32,14 @@ while read -r _ path; do
 done <"$vault/submodules"
 
 # No LFS filter runs here, so content written to a tracked path would be committed in place of its pointer.
-git diff-tree -r --name-only --diff-filter=AMT "$START" "$tree" | git check-attr --stdin filter | {
-    left=20
-    while IFS= read -r line; do
-        path=${line%: filter: lfs}
-        [ "$path" != "$line" ] && [ $left -gt 0 ] && [ ! -L "./$path" ] && [ -s "./$path" ] || continue
-        [ "$(wc -c <"./$path")" -lt 1024 ] && [ "$(head -c 23 "./$path")" = 'version https://git-lfs' ] && continue
-        printf 'lfs %s\n' "$path"
-        left=$((left - 1))
-    done
+is_pointer() {
+    [ -L "$1" ] || { [ -e "$1" ] && [ ! -s "$1" ]; } ||
+        { [ "$(wc -c <"$1")" -lt 1024 ] && [ "$(head -c 23 "$1")" = 'version https://git-lfs' ]; }
 }
+git diff-tree -z -r --name-only --diff-filter=AMT "$START" "$tree" | git check-attr -z --stdin filter |
+    tr '\n\0' '?\n' | while IFS= read -r path && read -r _ && read -r filter; do
+    [ "$filter" != lfs ] || is_pointer "./$path" 2>/dev/null || { printf 'lfs %s\n' "$path" && break; }
+done
 
 echo
 printf '%s\n^%s^{tree}\n' "$tree" "$START" | git pack-objects --quiet --revs --stdout --window=0 --no-reuse-delta

@@ -1,9 +1,9 @@
 //! The helper is the parent of last resort for everything that its command starts, so that nothing outlives it.
 
-use std::{fs, io};
+use std::{fs, io, os::fd::BorrowedFd};
 
 use rustix::{
-    io::Errno,
+    io::{Errno, FdFlags},
     process::{self, DumpableBehavior, Pid, Signal, WaitOptions},
 };
 
@@ -11,6 +11,18 @@ pub fn adopt_all() -> io::Result<()> {
     process::set_child_subreaper(Some(process::getpid()))?;
     // Keeps the command, which has our uid, away from our memory and from the link.
     Ok(process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+}
+
+/// A descriptor that the service inherited would otherwise reach the command, through every wall of the sandbox.
+#[expect(unsafe_code, reason = "nothing in this program owns these descriptors")]
+pub fn withhold_inherited_descriptors() -> io::Result<()> {
+    for entry in fs::read_dir("/proc/self/fd")? {
+        if let Some(number @ 3..) = entry?.file_name().to_str().and_then(|name| name.parse().ok()) {
+            // SAFETY: it is open, since it was just listed and no other thread runs yet.
+            rustix::io::fcntl_setfd(unsafe { BorrowedFd::borrow_raw(number) }, FdFlags::CLOEXEC)?;
+        }
+    }
+    Ok(())
 }
 
 /// Reaps orphans until `command` ends, then ends and reaps the rest. Returns the command's exit code.

@@ -30,6 +30,7 @@ use crate::children;
 const MAX_START_BYTES: usize = 16 << 20;
 
 pub fn main() -> io::Result<()> {
+    children::withhold_inherited_descriptors()?;
     children::adopt_all()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let result = runtime.block_on(serve());

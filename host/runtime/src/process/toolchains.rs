@@ -45,6 +45,11 @@ pub fn find_program(name: &str) -> Option<PathBuf> {
     which::which_global(name).ok()
 }
 
+/// Whether a command names a program of the machine's. A relative path with a slash is in the checkout instead.
+pub fn is_installed(program: &str) -> bool {
+    program.starts_with('/') || !program.contains('/')
+}
+
 fn is_program(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
 }
@@ -101,8 +106,7 @@ impl Toolchains {
     }
 
     fn tools(&self, mut mounts: BTreeSet<PathBuf>, program: &str) -> Tools {
-        // A relative path with a slash is in the checkout.
-        if program.starts_with('/') || !program.contains('/') {
+        if is_installed(program) {
             let found = self.path.iter().map(|directory| directory.join(program)).find(|path| is_program(path));
             found.iter().for_each(|program| self.add_program(&mut mounts, &tidy(program)));
         }
@@ -124,7 +128,7 @@ impl Toolchains {
     }
 
     fn scan(&self) -> BTreeSet<PathBuf> {
-        let mut mounts = BTreeSet::from(["toolchains", "settings.toml"].map(|part| self.rustup.join(part)));
+        let mut mounts = BTreeSet::from([self.rustup.clone()]);
         // The distribution's own directories are large, and lead nowhere else.
         for directory in self.path.iter().filter(|entry| !is_system(entry) || entry.starts_with("/usr/local")) {
             for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
@@ -205,8 +209,7 @@ mod tests {
                 ".local/share/claude/versions/2.1",
                 ".nvm/versions/node/v22/bin",
                 ".nvm/versions/node/v22/lib",
-                ".rustup/settings.toml",
-                ".rustup/toolchains",
+                ".rustup",
                 "bin",
                 "scripts/agent.sh",
             ]

@@ -1,5 +1,7 @@
 //! A throw-away world for each test: a home, an upstream repository, a config, and services that run in it.
+#![allow(clippy::unwrap_used)]
 
+mod crashes;
 mod servers;
 mod service;
 mod world;

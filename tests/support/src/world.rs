@@ -20,8 +20,13 @@ pub struct World {
     user: Option<u32>,
 }
 
-pub fn target_directory() -> &'static Path {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap()
+/// Tests and benchmarks run from `target/PROFILE/deps`.
+fn profile_directory() -> PathBuf {
+    env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
+}
+
+pub fn target_directory() -> PathBuf {
+    profile_directory().parent().unwrap().into()
 }
 
 pub fn source_root() -> PathBuf {
@@ -41,6 +46,7 @@ pub fn directory_of(program: &str) -> String {
 
 impl World {
     /// One project, `app`, whose upstream has one commit and whose agent is `agent.sh`.
+    #[expect(clippy::new_without_default)]
     pub fn new() -> Self {
         let world = Self::with_empty_upstream();
         world.commit("echo hello >README");
@@ -64,11 +70,11 @@ impl World {
             ("HOME", at("home")),
             ("PATH", format!("{}:/usr/bin:/bin", at("bin"))),
             // Shared, so that each plugin is compiled once and not once for each test.
-            ("XDG_CACHE_HOME", format!("{}/cache", env!("CARGO_TARGET_TMPDIR"))),
+            ("XDG_CACHE_HOME", format!("{}/tmp/cache", target_directory().display())),
             ("GIT_CONFIG_NOSYSTEM", "1".into()),
             ("CODEYBOX_API_KEY", API_KEY.into()),
         ]);
-        let world = Self { directory, config, env, binary: env!("CARGO_BIN_EXE_codeybox").into(), user: None };
+        let world = Self { directory, config, env, binary: profile_directory().join("codeybox"), user: None };
         world.sh("git init -q --bare -b main upstream.git && git init -q -b main clone");
         world.sh("git -C clone remote add origin ../upstream.git");
         world
