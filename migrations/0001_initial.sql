@@ -13,6 +13,8 @@ CREATE TABLE work_items (
     queue_position BIGINT NOT NULL,
     wake_at        BIGINT,
     sandbox        TEXT,
+    standing       TEXT,
+    awaited_agent  TEXT,
     record         TEXT NOT NULL
 );
 CREATE UNIQUE INDEX work_items_by_branch ON work_items (project_id, work_branch);
@@ -23,6 +25,41 @@ CREATE INDEX work_items_ready ON work_items (ready_group, priority DESC, queue_p
 CREATE INDEX work_items_asleep ON work_items (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX work_items_held ON work_items (holder) WHERE holder IS NOT NULL;
 CREATE INDEX work_items_with_sandbox ON work_items (sandbox) WHERE sandbox IS NOT NULL;
+
+CREATE INDEX work_items_in_flight ON work_items (project_id, standing) WHERE standing IS NOT NULL;
+CREATE INDEX work_items_awaiting_agent ON work_items (awaited_agent) WHERE awaited_agent IS NOT NULL;
+
+-- Kept up with every change, because counting rows costs more as there are more.
+CREATE TABLE state_counts (
+    state TEXT PRIMARY KEY,
+    items BIGINT NOT NULL
+);
+
+CREATE TABLE dependencies (
+    parent TEXT NOT NULL,
+    child  TEXT NOT NULL,
+    PRIMARY KEY (parent, child)
+);
+
+CREATE TABLE external_ids (
+    value      TEXT NOT NULL,
+    project_id TEXT NOT NULL,
+    namespace  TEXT NOT NULL,
+    item_id    TEXT NOT NULL,
+    PRIMARY KEY (value, project_id, namespace)
+);
+
+-- The starts that count against a project's budget.
+CREATE TABLE starts (
+    project_id TEXT NOT NULL,
+    at         BIGINT NOT NULL
+);
+CREATE INDEX starts_by_project ON starts (project_id, at);
+
+CREATE TABLE pauses (
+    scope TEXT PRIMARY KEY,
+    pause TEXT NOT NULL
+);
 
 CREATE TABLE prompts (
     item_id TEXT PRIMARY KEY,
@@ -58,7 +95,8 @@ CREATE TABLE worker_registry (
     current_work_item_id TEXT NOT NULL,
     process              TEXT NOT NULL,
     started_at           BIGINT NOT NULL,
-    last_heartbeat_at    BIGINT NOT NULL
+    last_heartbeat_at    BIGINT NOT NULL,
+    worker_index         BIGINT NOT NULL
 );
 
 -- A row is written before its sandbox is created and deleted after it is destroyed.

@@ -55,7 +55,7 @@ impl Local {
         let [mut interrupt, mut terminate, mut hangup] =
             [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
         let edit = request.accept(&engine.config().catalog(), id, Utc::now())?;
-        engine.store.write(|transaction| transaction.create(edit)).await?;
+        engine.store.write(|transaction| transaction.create(edit, &[])).await?;
         engine.start().await;
         let (mut events, mut offset, mut shown_wait) = (engine.store.event_signal(), 0, None);
         loop {

@@ -8,11 +8,12 @@ mod local;
 mod sources;
 mod terminal;
 mod user_git;
+mod watcher;
 
 use std::{process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand};
-use commands::{demo, doctor, init, queue, run, serve};
+use commands::{agents, config, demo, doctor, init, queue, run, serve, workers};
 
 /// Runs coding agents in sandboxes, audits their work and lands it.
 #[derive(Parser)]
@@ -36,6 +37,12 @@ enum Command {
     Serve(serve::Arguments),
     /// Add, follow and manage the service's work items
     Queue(queue::Arguments),
+    /// Pause and resume agents
+    Agents(agents::Arguments),
+    /// Show the service's workers and sandboxes
+    Workers(workers::Arguments),
+    /// Check the config, or show the values in force
+    Config(config::Arguments),
 }
 
 async fn execute(command: Command) -> anyhow::Result<ExitCode> {
@@ -46,6 +53,9 @@ async fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Doctor(arguments) => doctor::execute(arguments).await,
         Command::Serve(arguments) => serve::execute(arguments).await,
         Command::Queue(arguments) => queue::execute(arguments).await,
+        Command::Agents(arguments) => agents::execute(arguments).await,
+        Command::Workers(arguments) => workers::execute(arguments).await,
+        Command::Config(arguments) => config::execute(arguments),
     }
 }
 

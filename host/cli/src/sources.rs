@@ -41,6 +41,19 @@ impl ConfigFile {
         Self { path: self.path.or_else(|| Some(PathBuf::from(CONFIG_NAME)).filter(|path| path.exists())) }
     }
 
+    pub fn text(&self) -> Result<Option<String>> {
+        anyhow::ensure!(
+            self.path.as_deref().is_none_or(|path| path != "-"),
+            "the config must be a file, so that it can be read again"
+        );
+        self.path.as_deref().map(|path| read_text(path, MAX_CONFIG_BYTES)).transpose()
+    }
+
+    /// The file's own values.
+    pub fn tree(&self) -> Result<Value> {
+        self.text()?.map_or(Ok(Map::new().into()), |text| layers::from_file(&text).map_err(|error| anyhow!(error)))
+    }
+
     pub fn settings(&self) -> Result<Settings> {
         self.settings_with(|_| {})
     }
@@ -48,11 +61,9 @@ impl ConfigFile {
     /// `adjust` sees the file's values with the environment's laid over them.
     pub fn settings_with(&self, adjust: impl FnOnce(&mut Map<String, Value>)) -> Result<Settings> {
         let read = || {
-            let (mut tree, mut directory) = (Value::from(Map::new()), env::current_dir()?);
-            if let Some(path) = &self.path {
-                tree = layers::from_file(&read_text(path, MAX_CONFIG_BYTES)?).map_err(|error| anyhow!(error))?;
-                directory = directory.join(path.parent().unwrap_or(Path::new("")));
-            }
+            let directory =
+                env::current_dir()?.join(self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("")));
+            let mut tree = self.tree()?;
             for (name, value) in environment() {
                 layers::variable_path(&name).inspect(|path| layers::set(&mut tree, path, &value));
             }
@@ -77,7 +88,7 @@ impl ConfigFile {
     }
 }
 
-fn environment() -> Environment {
+pub fn environment() -> Environment {
     env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect()
 }
 

@@ -1,6 +1,6 @@
 //! One run of an agent's CLI: its plugin says how to start it and what its output means.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use codeybox_model::{
     FailureKind, Halt, Time,
@@ -16,6 +16,7 @@ use crate::{
     config::AgentConfig,
     crash::{self, Point},
     project::Site,
+    stuck::{self, Signs},
     worker::Worker,
     workspace::{Job, Workspace},
 };
@@ -49,9 +50,16 @@ pub async fn run(
     let program = launch.argv.first().cloned().unwrap_or_default();
     let allowed = worker.config.settings.allowed_hosts(site.settings, activity).unwrap_or_default();
     let files = launch.files.into_iter().map(|file| (file.path, file.content)).collect();
-    let command = Command { env: launch.env, files, ..Command::new(Role::Untrusted, launch.argv) };
-    let job =
-        Job { command, activity, policy: Policy::default().and_public(&agent.needs.hosts).and_named(allowed), api };
+    let (signs, sample_interval) = (&Signs::default(), stuck::sample_interval(worker, site.settings));
+    let confined = worker.engine.health(workspace.provider()).await?.confines_network;
+    let command = Command { env: launch.env, files, sample_interval, ..Command::new(Role::Untrusted, launch.argv) };
+    let job = Job {
+        command,
+        activity,
+        policy: Policy::default().and_public(&agent.needs.hosts).and_named(allowed),
+        api,
+        signs: Some(signs),
+    };
 
     let (mut input, stdin) = tokio::io::duplex(64 << 10);
     let (replies, mut pending) = mpsc::channel::<String>(MAX_PENDING_REPLIES);
@@ -66,13 +74,14 @@ pub async fn run(
     };
     let (output, lines) = mpsc::channel(1);
     let finished = CancellationToken::new();
-    let listener = Listener { worker, replies: launch.keep_stdin_open.then_some(replies), finished: &finished };
+    let listener = Listener { worker, replies: launch.keep_stdin_open.then_some(replies), finished: &finished, signs };
     let exit = tokio::select! {
         ran = async { tokio::try_join!(workspace.run(worker, job, stdin, output), listener.run(&mut plugin, lines)) } => {
             Some(ran?.0.exit)
         }
         () = async { finished.cancelled().await; tokio::time::sleep(LINGER).await } => None,
         halt = watch_for_deletion(workspace) => return Err(halt),
+        halt = stuck::watch(worker, site.settings, activity, signs, confined) => return Err(halt),
         never = feed => never,
     };
     let code = match exit {
@@ -143,6 +152,7 @@ struct Listener<'a> {
     /// Dropping this closes the CLI's stdin.
     replies: Option<mpsc::Sender<String>>,
     finished: &'a CancellationToken,
+    signs: &'a Signs,
 }
 
 impl Listener<'_> {
@@ -159,6 +169,9 @@ impl Listener<'_> {
     }
 
     async fn handle(&mut self, event: AgentEvent, shown: &mut String) -> Result<(), Halt> {
+        if !matches!(event, AgentEvent::Notice(_)) {
+            self.signs.progress_events.fetch_add(1, Ordering::Relaxed);
+        }
         let brief = |text: &str| Excerpt::of(text.trim_end(), MAX_TOOL_TEXT_BYTES).replace('\n', "\n  ");
         let text = match event {
             AgentEvent::Text(text) => text,

@@ -32,7 +32,10 @@ pub async fn run(engine: &Engine) -> Vec<Check> {
     let config = engine.config();
     let mut checks = Checks { engine, config: &config, done: Vec::new() };
     checks.note("git", engine.git.check().await.map_err(Halt::from));
-    let sandbox = checks.sandbox().await;
+    let mut sandbox = None;
+    for provider in &config.providers_in_use {
+        sandbox = sandbox.or(checks.sandbox(provider).await);
+    }
     let projects = &config.settings.projects;
     for project in projects {
         checks.project(project, sandbox.as_ref()).await;
@@ -62,10 +65,10 @@ impl Checks<'_> {
     }
 
     /// An empty sandbox to look for programs in, if the provider works.
-    async fn sandbox(&mut self) -> Option<Workspace> {
-        let subject = format!("sandbox provider {}", self.config.provider);
+    async fn sandbox(&mut self, provider: &str) -> Option<Workspace> {
+        let subject = format!("sandbox provider {provider}");
         let start = async {
-            let provider = self.engine.provider(self.config, &self.config.provider)?;
+            let provider = self.engine.provider(self.config, provider)?;
             Ok((self.engine.health(&provider).await?, Workspace::create(self.engine, &provider, None).await?))
         };
         let (health, workspace) = match start.await {

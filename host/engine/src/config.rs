@@ -1,11 +1,11 @@
 //! Settings joined with what they refer to: plugin files, and credentials in the environment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use codeybox_gateway::Upstream;
 use codeybox_model::{
     FailureKind, Halt, ProjectId,
-    manifest::{AgentNeeds, Api, Isolation, Kind, ProviderNeeds},
+    manifest::{AgentNeeds, Api, Credential, Isolation, Kind, ProviderNeeds},
     network::Reach,
     remote::Remote,
     request::Catalog,
@@ -22,12 +22,13 @@ pub struct Config {
     pub masker: Masker,
     pub(crate) agents: BTreeMap<String, AgentConfig>,
     pub(crate) providers: BTreeMap<String, ProviderConfig>,
-    /// The provider that new sandboxes come from.
-    pub(crate) provider: String,
+    /// The providers that new sandboxes come from.
+    pub(crate) providers_in_use: BTreeSet<String>,
     /// The upstreams of the projects that push, with their tokens.
     pub(crate) upstreams: BTreeMap<ProjectId, Remote>,
 }
 
+#[derive(Clone)]
 pub(crate) struct AgentConfig {
     pub name: String,
     pub plugin: Plugin,
@@ -63,8 +64,9 @@ impl Config {
         mut secrets: Vec<Secret>,
     ) -> Result<Self, String> {
         let plugins = enabled_plugins(&settings, bundled)?;
-        let (providers, provider) = providers(&settings, &plugins)?;
-        let agents = agents(&settings, &plugins, environment)?;
+        let (providers, providers_in_use) = providers(&settings, &plugins)?;
+        let mut agents = agents(&settings, &plugins, environment)?;
+        add_instances(&mut agents, &settings, environment)?;
         let mut upstreams = BTreeMap::new();
         for (index, project) in settings.projects.iter().enumerate() {
             let at = format!("CodeyBox.Projects[{index}]");
@@ -77,7 +79,10 @@ impl Config {
         }
         let credentials = agents.values().flat_map(|agent| &agent.needs.api).flat_map(|api| &api.credentials);
         secrets.extend(credentials.filter_map(|credential| secret(environment, &credential.from)));
-        Ok(Self { masker: Masker::new(&secrets)?, settings, agents, providers, provider, upstreams })
+        secrets.extend(
+            agents.values().flat_map(|agent| agent.api.iter().flatten()).map(|api| api.upstream.credential.clone()),
+        );
+        Ok(Self { masker: Masker::new(&secrets)?, settings, agents, providers, providers_in_use, upstreams })
     }
 
     pub fn catalog(&self) -> Catalog<'_> {
@@ -145,31 +150,37 @@ fn plugin_config(settings: &Settings, id: &str) -> Map<String, Value> {
     named(&settings.plugins, id).map(|(_, entry)| entry.config.clone()).unwrap_or_default()
 }
 
-/// Every provider that can be used, since old sandboxes may be of any, and the chosen one's id.
+/// Every provider that can be used, since old sandboxes may be of any, and the ids of those that members name.
 fn providers(
     settings: &Settings,
     plugins: &BTreeMap<String, Plugin>,
-) -> Result<(BTreeMap<String, ProviderConfig>, String), String> {
-    let (mut providers, chosen) = (BTreeMap::new(), &settings.sandbox_provider);
+) -> Result<(BTreeMap<String, ProviderConfig>, BTreeSet<String>), String> {
+    let (mut providers, members) = (BTreeMap::new(), settings.sandbox_members());
     for (id, plugin) in plugins {
         let Kind::Provider(needs) = &plugin.manifest().kind else { continue };
         let given = plugin_config(settings, id);
-        if plugin.manifest().is_satisfied_by(&given) || id.eq_ignore_ascii_case(chosen) {
+        if plugin.manifest().is_satisfied_by(&given)
+            || members.iter().any(|member| member.provider_kind.eq_ignore_ascii_case(id))
+        {
             let settings = plugin.manifest().configure(&given, &format!("CodeyBox.Plugins.{id}.Config"))?.to_string();
             providers.insert(id.clone(), ProviderConfig { plugin: plugin.clone(), needs: needs.clone(), settings });
         }
     }
-    let (id, provider) = named(&providers, chosen).ok_or_else(|| {
-        format!("CodeyBox.SandboxProvider: {}", no_such("enabled provider", chosen, providers.keys()))
-    })?;
-    if provider.needs.isolation == Isolation::None && !settings.dangerously_allow_process_sandbox {
-        return Err(format!(
-            "CodeyBox.SandboxProvider: '{id}' isolates nothing, so an agent could do all that this user can. \
+    let key = if settings.sandbox_classes.is_empty() { "CodeyBox.SandboxProvider" } else { "CodeyBox.SandboxClasses" };
+    let check = |kind: &str| match named(&providers, kind) {
+        None => Err(format!("{key}: {}", no_such("enabled provider", kind, providers.keys()))),
+        Some((id, provider))
+            if provider.needs.isolation == Isolation::None && !settings.dangerously_allow_process_sandbox =>
+        {
+            Err(format!(
+                "{key}: '{id}' isolates nothing, so an agent could do all that this user can. \
              Choose another provider, or set DangerouslyAllowProcessSandbox to true"
-        ));
-    }
-    let id = id.clone();
-    Ok((providers, id))
+            ))
+        }
+        Some((id, _)) => Ok(id.clone()),
+    };
+    let in_use = members.iter().map(|member| check(&member.provider_kind)).collect::<Result<_, _>>()?;
+    Ok((providers, in_use))
 }
 
 /// The agents that have an entry, and every agent plugin that needs none.
@@ -199,7 +210,7 @@ fn agents(
             needs: needs.clone(),
             settings: config.to_string(),
             model: entry.model.clone(),
-            api: needs.api.as_ref().map(|api| api_access(name, entry, api, environment)).transpose(),
+            api: needs.api.as_ref().map(|api| api_access(name, entry, api, None, environment)).transpose(),
         })
     };
     let mut agents = BTreeMap::new();
@@ -214,11 +225,53 @@ fn agents(
     Ok(agents)
 }
 
-fn api_access(agent: &str, entry: &AgentEntry, api: &Api, environment: &Environment) -> Result<ApiAccess, String> {
-    let found = api.credentials.iter().find_map(|kind| Some((kind, secret(environment, &kind.from)?)));
+/// An instance is its agent under another route key, perhaps with a credential of its own.
+fn add_instances(
+    agents: &mut BTreeMap<String, AgentConfig>,
+    settings: &Settings,
+    environment: &Environment,
+) -> Result<(), String> {
+    for (index, instance) in settings.agent_instances.iter().enumerate() {
+        let at = format!("CodeyBox.AgentInstances[{index}]");
+        let found = named(agents, &instance.agent).filter(|(name, _)| !name.contains('/'));
+        let (name, agent) =
+            found.ok_or_else(|| format!("{at}.Agent: {}", no_such("agent", &instance.agent, agents.keys())))?;
+        let (route, mut agent) = (format!("{name}/{}", instance.id), agent.clone());
+        if let Some(variable) = &instance.token_environment_variable {
+            let api = agent
+                .needs
+                .api
+                .as_ref()
+                .ok_or(format!("{at}.TokenEnvironmentVariable: agent {name} takes no credential"))?;
+            let entry = named(&settings.agents, name).map(|(_, entry)| entry.clone()).unwrap_or_default();
+            agent.api = api_access(&route, &entry, api, Some(variable), environment).map(Some);
+        }
+        agents.insert(route, agent);
+    }
+    Ok(())
+}
+
+/// `own` is an instance's variable, which takes the place of the plugin's.
+fn api_access(
+    agent: &str,
+    entry: &AgentEntry,
+    api: &Api,
+    own: Option<&str>,
+    environment: &Environment,
+) -> Result<ApiAccess, String> {
+    let found = match own {
+        None => api.credentials.iter().find_map(|kind| Some((kind, secret(environment, &kind.from)?))),
+        Some(variable) => secret(environment, variable).and_then(|value| {
+            let fits =
+                |kind: &&Credential| kind.begins_with.as_ref().is_some_and(|start| value.expose().starts_with(start));
+            Some((api.credentials.iter().find(fits).or(api.credentials.first())?, value))
+        }),
+    };
     let (kind, credential) = found.ok_or_else(|| {
         let variables: Vec<_> = api.credentials.iter().map(|kind| kind.from.as_str()).collect();
-        format!("agent {agent} has no credential; set {} in CodeyBox's environment", variables.join(" or "))
+        let variables =
+            own.map_or(variables.join(" or "), |_| "the variable that its TokenEnvironmentVariable names".into());
+        format!("agent {agent} has no credential; set {variables} in CodeyBox's environment")
     })?;
     // Where the user's own shell points the CLI elsewhere, the credential is meant for that place.
     let from_environment = environment.get(&api.url_variable).filter(|url| !url.is_empty() && entry.base_url.is_none());
@@ -227,7 +280,7 @@ fn api_access(agent: &str, entry: &AgentEntry, api: &Api, environment: &Environm
     let (url, reach) = chosen.map_or((api.url.clone(), Reach::PublicAddresses), |url| (url, Reach::AnyAddress));
     Ok(ApiAccess {
         upstream: Upstream { url, reach, header: kind.header.clone(), prefix: kind.prefix.clone(), credential },
-        source: kind.from.clone(),
+        source: own.unwrap_or(&kind.from).into(),
         token_variable: kind.variable.clone(),
         url_variable: api.url_variable.clone(),
     })

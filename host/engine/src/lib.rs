@@ -1,19 +1,22 @@
 //! Drives work items through the pipeline.
 //!
-//! The [`dispatcher`] hands ready items to [`worker`]s. A worker is a loop over [`phases`], which use [`workspace`]s
+//! The [`pool`] hands ready items to [`worker`]s. A worker is a loop over [`phases`], which use [`workspace`]s
 //! and [`project`] repositories. [`recovery`] only puts items back on a state that the same loop can go on from.
 
 mod agent_run;
 pub mod checks;
 pub mod config;
 pub mod crash;
-mod dispatcher;
+
 mod installation;
 mod logs;
 mod phases;
 mod pool;
 mod project;
 mod recovery;
+mod reload;
+mod stuck;
+mod upkeep;
 mod worker;
 mod workspace;
 
@@ -27,15 +30,27 @@ use std::{
 use codeybox_gateway::Gateway;
 pub use codeybox_git::Diff;
 use codeybox_git::Git;
-use codeybox_model::{Halt, ItemId, State, WorkItem, WorkerId, admission::Snapshot, item::Work};
+use codeybox_model::{
+    Halt, ItemId, State, Time, WorkItem, WorkerId, admission::Capacity, after, event::Event, item::Work, pause::Scope,
+    settings::Settings,
+};
 use codeybox_runtime::{OWNER_VARIABLE, Runtime};
 use codeybox_store::Store;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{config::Config, installation::Installation, pool::Pool, project::Repositories, workspace::Workspaces};
+use crate::{
+    config::Config,
+    installation::Installation,
+    pool::{Permits, Pool},
+    project::Repositories,
+    workspace::Workspaces,
+};
 pub use crate::{
     installation::DiskSpace,
     logs::{Logs, Piece},
+    pool::{MemberUse, Occupant},
+    reload::ConfigStatus,
 };
 
 /// How long interrupted workers get to save their agents' edits. What is not saved by then stays in its sandbox.
@@ -56,7 +71,10 @@ pub struct Engine(Arc<Parts>);
 pub struct Parts {
     pub store: Store,
     pub logs: Logs,
-    config: Arc<Config>,
+    config: watch::Sender<Arc<Config>>,
+    config_status: Mutex<ConfigStatus>,
+    /// Wakes the dispatcher.
+    reloaded: Notify,
     installation: Installation,
     runtime: Runtime,
     git: Git,
@@ -64,7 +82,12 @@ pub struct Parts {
     repositories: Repositories,
     workspaces: Workspaces,
     pool: Pool,
+    permits: Permits,
+    /// A spawn that pacing holds back keeps the bound that it started with.
+    spawn_held_until: Mutex<Option<Time>>,
     stopping: CancellationToken,
+    /// Why the service cannot go on.
+    fatal: watch::Sender<Option<String>>,
 }
 
 impl Deref for Engine {
@@ -92,10 +115,12 @@ impl Engine {
         runtime.clear_leftovers().await;
         let database = &installation.database;
         let store = Store::open(database).map_err(|error| format!("cannot open {}: {error}", database.display()))?;
-        Ok(Self(Arc::new(Parts {
+        let engine = Self(Arc::new(Parts {
             store,
             logs: Logs::new(installation.directory.join("logs")),
-            config: Arc::new(config),
+            config: watch::Sender::new(Arc::new(config)),
+            config_status: Mutex::new(ConfigStatus::fresh()),
+            reloaded: Notify::new(),
             runtime,
             git: Git::new((OWNER_VARIABLE, mark)),
             gateway: Gateway::default(),
@@ -103,14 +128,31 @@ impl Engine {
             workspaces: Workspaces::new(options.keep_spares),
             pool: Pool::default(),
             stopping: CancellationToken::new(),
+            permits: Permits::default(),
+            spawn_held_until: Mutex::default(),
+            fatal: watch::Sender::new(None),
             installation,
-        })))
+        }));
+        engine.apply_limits();
+        Ok(engine)
     }
 
     /// Recovers what the last run left in flight, and only then starts to dispatch.
     pub async fn start(&self) {
         recovery::start(self).await;
-        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(dispatcher::run(self.clone())));
+        let pauses = self.store.read(|view| view.pauses(chrono::Utc::now())).await.unwrap_or_default();
+        if let Some(pause) = pauses.of(&Scope::Queue) {
+            let event = Event::StartedWhilePaused { paused_at: pause.paused_at, reason: pause.reason.clone() };
+            self.warn(event, "nothing starts until `codeybox queue resume`").await;
+        }
+        pool::start(self);
+        upkeep::start(self);
+    }
+
+    /// Completes if the service cannot go on, with the reason.
+    pub async fn failed(&self) -> String {
+        let mut fatal = self.fatal.subscribe();
+        fatal.wait_for(Option::is_some).await.ok().and_then(|why| why.clone()).unwrap_or_default()
     }
 
     /// Stops pickup, lets workers run until `grace` ends, and then has the rest checkpoint their turns.
@@ -133,16 +175,36 @@ impl Engine {
     }
 
     pub fn config(&self) -> Arc<Config> {
-        self.config.clone()
+        self.config.borrow().clone()
     }
 
-    pub fn snapshot(&self) -> Snapshot {
-        Snapshot {
+    pub fn capacity(&self) -> Capacity {
+        let settings = &self.config().settings;
+        let paced = self.pool.last_spawn_at().map(|at| after(at, settings.worker_pool.min_spawn_interval.0));
+        Capacity {
             workers_busy: self.pool.busy(),
-            max_workers: self.config().settings.max_workers(),
+            max_workers: settings.max_workers(),
             stopping: self.stopping.is_cancelled(),
             disk_low: self.installation.disk_low(),
+            next_spawn_at: lock(&self.spawn_held_until).or(paced).filter(|at| *at > chrono::Utc::now()),
+            prefer_in_flight: settings.worker_pool.prefer_in_flight_over_fresh,
         }
+    }
+
+    pub fn occupied_slots(&self) -> Vec<Occupant> {
+        self.pool.occupants()
+    }
+
+    pub fn last_spawn_at(&self) -> Option<Time> {
+        self.pool.last_spawn_at()
+    }
+
+    pub fn member_use(&self, member: &str) -> MemberUse {
+        self.permits.member(member)
+    }
+
+    pub async fn no_worker_runs(&self) {
+        self.pool.emptied().await;
     }
 
     pub fn disk_space(&self) -> Vec<DiskSpace> {
@@ -171,6 +233,15 @@ impl Engine {
         self.store.write(move |transaction| transaction.edit(id, land).map(drop)).await
     }
 
+    /// An item cannot go on from commits whose repository was deleted.
+    pub fn require_repository(&self, item: &WorkItem) -> Result<(), String> {
+        let (path, builds_on_commits) = (self.repository_path(&item.project_id), item.state != State::Queued);
+        match builds_on_commits && !path.exists() {
+            true => Err(format!("the item's commits went with {}; start it again from work", path.display())),
+            false => Ok(()),
+        }
+    }
+
     /// The item's edits, finished or not. None if it has made none.
     pub async fn diff(&self, item: &WorkItem, limit: u64) -> Result<Option<(Work, Diff)>, String> {
         let Some(work) = item.newest_edits() else { return Ok(None) };
@@ -178,6 +249,34 @@ impl Engine {
         let mut diff = diff.await.map_err(|error| error.to_string())?;
         diff.patch = self.config().masker.mask(&diff.patch).into_owned();
         Ok(Some((work, diff)))
+    }
+}
+
+impl Engine {
+    /// Runs until the service stops.
+    fn in_background(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Sleeps for a span that is a setting, following any reload meanwhile.
+    async fn sleep(&self, span: impl Fn(&Settings) -> Duration) {
+        let (began, mut config) = (tokio::time::Instant::now(), self.config.subscribe());
+        loop {
+            let until = began + span(&config.borrow_and_update().settings);
+            if tokio::time::timeout_at(until, config.changed()).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Puts an event in both logs.
+    async fn warn(&self, event: Event, meaning: &str) {
+        tracing::warn!(details = %serde_json::json!(event), "{}: {meaning}", event.name());
+        let _ = self.store.write(move |transaction| transaction.log(&event)).await;
+    }
+
+    fn give_up(&self, why: String) {
+        self.fatal.send_replace(Some(why));
     }
 }
 

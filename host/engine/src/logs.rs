@@ -54,6 +54,18 @@ impl Logs {
         Ok(log.notice + text.trim_start_matches(char::REPLACEMENT_CHARACTER))
     }
 
+    /// The items whose logs were last written longer ago than `age`.
+    pub(crate) fn older_than(&self, age: std::time::Duration) -> impl Iterator<Item = ItemId> {
+        fs::read_dir(&self.0).into_iter().flatten().flatten().filter_map(move |file| {
+            file.metadata().ok()?.modified().ok()?.elapsed().ok().filter(|since| *since > age)?;
+            file.path().file_stem()?.to_str()?.parse().ok()
+        })
+    }
+
+    pub(crate) fn remove(&self, item: ItemId) {
+        let _ = fs::remove_file(self.path(item));
+    }
+
     fn path(&self, item: ItemId) -> PathBuf {
         self.0.join(format!("{item}.log"))
     }

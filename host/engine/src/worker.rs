@@ -4,12 +4,14 @@
 //! what happened.
 
 use std::{
+    panic::AssertUnwindSafe,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 use codeybox_model::{Edit, FailureKind, Halt, WorkItem, event::Event, item::RetryPolicy, text::printable};
-use codeybox_store::Lease;
+use codeybox_store::{Lease, Transaction};
+use futures_util::FutureExt;
 use tokio::sync::OwnedMutexGuard;
 use tracing::Instrument;
 
@@ -20,7 +22,7 @@ use crate::{
     lock,
     logs::Log,
     phases,
-    pool::Slot,
+    pool::{Permit, Slot},
     project,
 };
 
@@ -32,6 +34,8 @@ pub struct Worker {
     pub config: Arc<Config>,
     /// Held from the merge through the push.
     pub lane: Mutex<Option<OwnedMutexGuard<()>>>,
+    /// The permit of the turn's sandbox, which must outlast a phase that is dropped.
+    pub permit: Mutex<Option<Arc<Permit>>>,
     /// An interruption waits while this is held.
     pub uninterruptible: tokio::sync::Mutex<()>,
     lease: Lease,
@@ -46,6 +50,7 @@ impl Worker {
         let worker = Self {
             config: engine.config(),
             lane: Mutex::default(),
+            permit: Mutex::default(),
             uninterruptible: Default::default(),
             log: Mutex::new(engine.logs.writer(item.id)),
             item: Mutex::new(item),
@@ -68,8 +73,19 @@ impl Worker {
 
     /// Fails with [`Halt::Fenced`] if the item is no longer this worker's.
     pub async fn commit(&self, change: impl FnOnce(&mut Edit) + Send + 'static) -> Result<(), Halt> {
+        self.commit_with(|_| Ok(()), change).await
+    }
+
+    /// Also does `act`, in the same transaction.
+    pub async fn commit_with(
+        &self,
+        act: impl FnOnce(&mut Transaction) -> codeybox_store::Result<()> + Send + 'static,
+        change: impl FnOnce(&mut Edit) + Send + 'static,
+    ) -> Result<(), Halt> {
         let lease = self.lease;
-        let item = self.engine.store.write(move |transaction| transaction.advance(lease, change)).await?;
+        let write =
+            move |transaction: &mut Transaction| act(transaction).and_then(|()| transaction.advance(lease, change));
+        let item = self.engine.store.write_patiently(write).await?;
         let before = std::mem::replace(&mut *lock(&self.item), item.clone());
         match item.failure.filter(|failure| before.failure.as_ref() != Some(failure)) {
             Some(failure) => {
@@ -107,13 +123,16 @@ impl Worker {
     }
 
     async fn run(self) {
+        let index = self.slot.occupant.index;
+        tracing::info!(worker = index, "worker_pool.worker_started");
         let work = async {
             let halt = tokio::select! {
                 biased;
                 halt = self.interruption() => halt,
-                result = Box::pin(self.run_phases()) => match result {
-                    Ok(()) => return,
-                    Err(halt) => halt,
+                result = AssertUnwindSafe(Box::pin(self.run_phases())).catch_unwind() => match result {
+                    Ok(Ok(())) => return,
+                    Ok(Err(halt)) => halt,
+                    Err(_) => Halt::NoProgress("its worker panicked, which is a bug in CodeyBox".into()),
                 },
             };
             lock(&self.lane).take();
@@ -123,6 +142,7 @@ impl Worker {
             () = work => {}
             () = self.beat() => {}
         }
+        tracing::info!(worker = index, "worker_pool.worker_finished");
     }
 
     async fn run_phases(&self) -> Result<(), Halt> {
@@ -150,6 +170,9 @@ impl Worker {
         // An empty write, because one that the dropped phase had already sent may have changed the item.
         if halt == Halt::Fenced || self.commit(|_| {}).await == Err(Halt::Fenced) {
             return;
+        }
+        if matches!(halt, Halt::Stuck { .. }) {
+            tracing::warn!("agent.killed_by_stuck_probe");
         }
         let mut halt = self.blame_full_disk(halt);
         if let Err(trouble) = phases::save_edits(self).await {
@@ -194,7 +217,7 @@ impl Worker {
     async fn beat(&self) {
         let worker = self.lease.worker;
         loop {
-            tokio::time::sleep(self.config.settings.dead_worker.heartbeat_interval.0).await;
+            self.engine.sleep(|settings| settings.dead_worker.heartbeat_interval.0).await;
             match self.engine.store.write(move |transaction| transaction.heartbeat(worker)).await {
                 Ok(()) => self.slot.note_heartbeat(),
                 Err(error) => tracing::warn!(%error, "a heartbeat was not recorded; the next one may be"),

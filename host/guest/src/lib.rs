@@ -5,7 +5,7 @@
 
 pub mod link;
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,14 +24,29 @@ pub struct Start {
     pub gateway: bool,
     /// Further loopback ports whose connections go to the host.
     pub forwarded_ports: Vec<u16>,
+    /// How often to report [`Vitals`], if at all.
+    pub sample_interval: Option<Duration>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Report {
     /// A program connected to the gateway, or to a forwarded port. Its bytes follow on `channel`.
-    Connected { channel: u32, forwarded_port: Option<u16> },
+    Connected {
+        channel: u32,
+        forwarded_port: Option<u16>,
+    },
+    Vitals(Vitals),
     /// The last message, sent once all output is out and no process is left.
     Ended(Exit),
+}
+
+/// Of the command and all that it started.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Vitals {
+    /// Used so far.
+    pub cpu: Duration,
+    /// Established TCP connections that do not lead to the gateway.
+    pub direct_connections: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

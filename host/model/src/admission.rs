@@ -1,23 +1,69 @@
-//! Whether a ready item may start. The dispatcher obeys the answer and the API shows it.
+//! Whether a ready item may start, and which goes first. The dispatcher obeys the answer and the API shows it.
 
-use std::{cmp::Reverse, fmt};
+use std::{cmp::Reverse, collections::HashMap, fmt, time::Duration};
 
-use crate::{State, WorkItem};
+use crate::{
+    ItemId, ProjectId, State, Time, WorkItem, after,
+    item::{Job, Standing},
+    pause::{Pause, Pauses, Scope},
+    settings::Budget,
+    spoken,
+};
 
-/// Everything outside the item that the answer depends on.
+pub const HOUR: Duration = Duration::from_secs(3600);
+pub const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// What this process knows of itself.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Snapshot {
+pub struct Capacity {
     pub workers_busy: u32,
     pub max_workers: u32,
     pub stopping: bool,
     pub disk_low: bool,
+    /// Set while `MinSpawnInterval` holds the next worker back.
+    pub next_spawn_at: Option<Time>,
+    pub prefer_in_flight: bool,
+}
+
+/// Everything outside an item that its admission depends on.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Snapshot {
+    pub capacity: Capacity,
+    pub pauses: Pauses,
+    pub projects: HashMap<ProjectId, Load>,
+}
+
+/// What one project has under way, against its budget.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Load {
+    pub budget: Budget,
+    /// Items in flight that are not refactors.
+    pub in_flight: u32,
+    pub refactor_in_flight: Option<ItemId>,
+    pub refactor_draining: Option<ItemId>,
+    /// While the hour's budget is used up, the oldest start that counts against it. Likewise for the day's.
+    pub hour_full_since: Option<Time>,
+    pub day_full_since: Option<Time>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Wait {
     Restart,
     Disk,
-    Worker { max: u32 },
+    Paused(Pause),
+    /// Another item of the project is a refactor, which runs alone.
+    Refactor(ItemId),
+    Budget {
+        key: &'static str,
+        limit: u32,
+        until: Option<Time>,
+    },
+    Worker {
+        max: u32,
+    },
+    /// This item is a refactor, and so many others of its project are still in flight.
+    Drain(u32),
+    Pacing(Time),
 }
 
 impl fmt::Display for Wait {
@@ -25,38 +71,128 @@ impl fmt::Display for Wait {
         match self {
             Self::Restart => write!(f, "the service to start again; it is shutting down"),
             Self::Disk => write!(f, "free disk space in the state directory"),
+            Self::Paused(pause) => pause.fmt(f),
+            Self::Refactor(id) => write!(f, "refactor {}, which has the project to itself", id.short()),
+            Self::Budget { key, limit, until } => {
+                write!(f, "room in the project's budget (Budget.{key} is {limit})")?;
+                until.map_or(Ok(()), |until| write!(f, ", at {}", spoken(until)))
+            }
             Self::Worker { max } => write!(f, "a free worker; all {max} are busy (WorkerPool.MaxConcurrentWorkers)"),
+            Self::Drain(others) => {
+                write!(f, "the project's {others} item(s) in flight to end, as a refactor runs alone")
+            }
+            Self::Pacing(at) => write!(f, "WorkerPool.MinSpawnInterval to pass, at {}", spoken(*at)),
         }
     }
 }
 
-pub fn admit(snapshot: &Snapshot) -> Result<(), Wait> {
-    match snapshot {
-        Snapshot { stopping: true, .. } => Err(Wait::Restart),
-        Snapshot { disk_low: true, .. } => Err(Wait::Disk),
-        Snapshot { workers_busy, max_workers: max, .. } if workers_busy >= max => Err(Wait::Worker { max: *max }),
-        _ => Ok(()),
+fn unless(wait: Option<Wait>) -> Result<(), Wait> {
+    wait.map_or(Ok(()), Err)
+}
+
+pub fn admit(item: &WorkItem, snapshot: &Snapshot) -> Result<(), Wait> {
+    let (capacity, idle) = (&snapshot.capacity, Load::default());
+    let load = snapshot.projects.get(&item.project_id).unwrap_or(&idle);
+    unless(capacity.stopping.then_some(Wait::Restart))?;
+    unless(capacity.disk_low.then_some(Wait::Disk))?;
+    let entering = !item.is_housekeeping() && item.standing != Standing::InFlight;
+    if !item.is_housekeeping() {
+        let scopes = [Scope::Queue, Scope::Project(item.project_id.clone())];
+        let pause = scopes.iter().find_map(|scope| snapshot.pauses.of(scope));
+        let pause = pause.or_else(|| snapshot.pauses.of_agent(&item.agent).filter(|_| item.needs_agent()));
+        unless(pause.cloned().map(Wait::Paused))?;
     }
+    // A control item touches no repository, so the project's own gates are not for it.
+    if entering && !matches!(item.job, Job::AgentControl(_)) {
+        let refactor = load.refactor_in_flight.or(load.refactor_draining);
+        unless(refactor.filter(|id| *id != item.id).map(Wait::Refactor))?;
+        unless(over_budget(item, load))?;
+    }
+    unless((capacity.workers_busy >= capacity.max_workers).then_some(Wait::Worker { max: capacity.max_workers }))?;
+    unless((entering && item.job == Job::Refactor && load.in_flight > 0).then_some(Wait::Drain(load.in_flight)))?;
+    unless(capacity.next_spawn_at.map(Wait::Pacing))
+}
+
+fn over_budget(item: &WorkItem, load: &Load) -> Option<Wait> {
+    let Budget { max_items_per_hour, max_items_per_day, max_concurrent_for_project } = load.budget;
+    let rolling = |key, limit, since: Option<Time>, window| {
+        since.filter(|_| !item.counted).map(|since| Wait::Budget { key, limit, until: Some(after(since, window)) })
+    };
+    let crowded = (1..=load.in_flight).contains(&max_concurrent_for_project) && item.job != Job::Refactor;
+    rolling("MaxItemsPerDay", max_items_per_day, load.day_full_since, DAY)
+        .or(rolling("MaxItemsPerHour", max_items_per_hour, load.hour_full_since, HOUR))
+        .or(crowded.then_some(Wait::Budget {
+            key: "MaxConcurrentForProject",
+            limit: max_concurrent_for_project,
+            until: None,
+        }))
+}
+
+/// What the dispatcher does next.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Decision {
+    Start(ItemId),
+    /// The item must wait, and that is news which goes on its record.
+    Defer(ItemId, Wait),
+    Throttle(Time),
+    /// Nothing can start. With a time, a budget frees up then.
+    Rest(Option<Time>),
+}
+
+/// `heads` are the first items of the [`group`]s.
+pub fn decide(heads: &[WorkItem], snapshot: &Snapshot) -> Decision {
+    let mut heads: Vec<_> = heads.iter().collect();
+    heads.sort_by_key(|item| {
+        let fresh = snapshot.capacity.prefer_in_flight && item.state == State::Queued;
+        (!item.is_housekeeping(), Reverse(item.priority), fresh, item.queue_position)
+    });
+    let (mut deferral, mut rest_until) = (None, None);
+    for item in heads {
+        match admit(item, snapshot) {
+            Ok(()) => return Decision::Start(item.id),
+            // At once, or the next in line would slip in ahead of the drain.
+            Err(wait @ Wait::Drain(_)) if item.standing != Standing::Draining => return Decision::Defer(item.id, wait),
+            Err(Wait::Pacing(until)) => return deferral.unwrap_or(Decision::Throttle(until)),
+            Err(wait @ Wait::Paused(Pause { scope: Scope::Agent(_), .. })) => {
+                deferral.get_or_insert(Decision::Defer(item.id, wait));
+            }
+            Err(wait @ Wait::Budget { until, .. }) => {
+                rest_until = rest_until.into_iter().chain(until).min();
+                deferral = deferral.or((!item.budget_deferred).then_some(Decision::Defer(item.id, wait)));
+            }
+            Err(_) => {}
+        }
+    }
+    deferral.unwrap_or(Decision::Rest(rest_until))
+}
+
+/// Ready items in one group get the same answer from [`admit`] and keep their order, so only the first of each is
+/// asked. That is why dispatch costs the same however many items are held back.
+pub fn group(item: &WorkItem) -> String {
+    if item.is_housekeeping() {
+        return "housekeeping".into();
+    }
+    let agent = if item.needs_agent() { item.agent.as_str() } else { "" };
+    let (job, fresh) = (item.job.name(), item.state == State::Queued);
+    format!("{} {agent} {job} {:?} {fresh} {}", item.project_id, item.standing, item.counted)
 }
 
 /// The sentence for an item's `waitingFor`. None while it runs, and once it has ended.
-pub fn waiting_for(item: &WorkItem, snapshot: &Snapshot) -> Option<String> {
-    // On a full disk a worker cannot record that it is held up.
-    if item.holder.is_some() && item.waiting_for.is_none() && snapshot.disk_low {
-        return Some(Wait::Disk.to_string());
+/// `dependencies` are those that are not met, with their states.
+pub fn waiting_for(item: &WorkItem, dependencies: &[(ItemId, State)], snapshot: &Snapshot) -> Option<String> {
+    if item.is_ready() {
+        return Some(
+            admit(item, snapshot).map_or_else(|wait| wait.to_string(), |()| "its turn to be picked up".into()),
+        );
     }
-    if !item.is_ready() {
-        return item.waiting_for.clone();
-    }
-    Some(admit(snapshot).map_or_else(|wait| wait.to_string(), |()| "its turn to be picked up".into()))
-}
-
-/// Sorts first what goes first: priority, then work in flight before fresh work, then queue position.
-pub fn rank(item: &WorkItem) -> impl Ord + use<> {
-    (Reverse(item.priority), item.state == State::Queued, item.queue_position)
-}
-
-/// Items in one group get the same answer and keep their order, so only the first of each needs asking.
-pub fn group(item: &WorkItem) -> String {
-    if item.state == State::Queued { "fresh" } else { "in-flight" }.into()
+    let unrecorded = match (item.holder, dependencies) {
+        // On a full disk a worker cannot record that it is held up.
+        (Some(_), _) => snapshot.capacity.disk_low.then(|| Wait::Disk.to_string()),
+        (None, [_, ..]) if item.state.is_active() => {
+            let named: Vec<_> = dependencies.iter().map(|(id, state)| format!("{} ({state})", id.short())).collect();
+            Some(format!("the items that it depends on to be done: {}", named.join(", ")))
+        }
+        (None, _) => None,
+    };
+    item.waiting_for.clone().or(unrecorded)
 }

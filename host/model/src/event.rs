@@ -16,6 +16,8 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         from_state: Option<State>,
     },
+    #[strum(serialize = "work_item.waiting_for_agent_resume")]
+    AwaitingAgent { from_state: State, reason: String, retry_from: String },
     #[strum(serialize = "work_item.audit_iteration")]
     AuditIteration { iteration: u32, max_iterations: u32, passed: bool, failed_auditors: Vec<String> },
     #[strum(serialize = "merge.started")]
@@ -58,6 +60,83 @@ pub enum Event {
     WorkerRegistered { worker_id: WorkerId, work_item_id: ItemId },
     #[strum(serialize = "worker.deregistered")]
     WorkerDeregistered { worker_id: WorkerId, work_item_id: ItemId },
+    #[strum(serialize = "worker_pool.worker_started")]
+    WorkerStarted { worker_index: u32, work_item_id: ItemId },
+    #[strum(serialize = "worker_pool.worker_finished")]
+    WorkerFinished { worker_index: u32, work_item_id: ItemId },
+    #[strum(serialize = "worker_pool.spawn_throttled")]
+    SpawnThrottled { wait_ms: i64 },
+    #[strum(serialize = "worker_pool.slot_reclaimed")]
+    SlotReclaimed {
+        severity: &'static str,
+        reclaimed_slots: Vec<ReclaimedSlot>,
+        running_item_count: u32,
+        active_sandbox_count: u32,
+    },
+    #[strum(serialize = "worker_pool.stalled")]
+    PoolStalled { stalled_seconds: u64, recovery_attempt: u32 },
+    #[strum(serialize = "worker_pool.restart_required")]
+    RestartRequired { stalled_seconds: u64 },
+    #[strum(serialize = "budget.deferred")]
+    BudgetDeferred { reason: String, suggested_retry_at: Option<Time> },
+    #[strum(serialize = "agent.stuck_detected")]
+    StuckDetected(Stuck),
+    #[strum(serialize = "agent.killed_by_stuck_probe")]
+    KilledByStuckProbe(Stuck),
+    #[strum(serialize = "work_item.agent_stuck")]
+    AgentStuck {
+        #[serde(flatten)]
+        stuck: Stuck,
+        killed: bool,
+    },
+    #[strum(serialize = "queue.paused")]
+    QueuePaused { paused_at: Time, reason: String, paused_by: String },
+    #[strum(serialize = "queue.resumed")]
+    QueueResumed { resumed_at: Time },
+    #[strum(serialize = "queue.started_while_paused")]
+    StartedWhilePaused { paused_at: Time, reason: String },
+    #[strum(serialize = "project.queue_paused")]
+    ProjectPaused { project_id: ProjectId, paused_at: Time, reason: String, paused_by: String },
+    #[strum(serialize = "project.queue_resumed")]
+    ProjectResumed { project_id: ProjectId, resumed_at: Time },
+    #[strum(serialize = "agent.paused")]
+    AgentPaused {
+        agent: String,
+        agent_instance_id: Option<String>,
+        reason: String,
+        paused_at: Time,
+        paused_by: String,
+        expires_at: Option<Time>,
+    },
+    #[strum(serialize = "agent.resumed")]
+    AgentResumed {
+        agent: String,
+        agent_instance_id: Option<String>,
+        resumed_at: Time,
+        resumed_by: String,
+        reason: Option<String>,
+    },
+    #[strum(serialize = "agent.pause_dispatch_deferred")]
+    AgentPauseDeferred { agent: String, reason: String },
+    #[strum(serialize = "agent.pause_waiting_item_resumed")]
+    AgentPauseLifted { agent: String, to_state: State },
+    #[strum(serialize = "work_item.resumed")]
+    Resumed { from: String, reason: Option<String> },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReclaimedSlot {
+    pub worker_index: u32,
+    pub work_item_id: ItemId,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stuck {
+    pub phase: &'static str,
+    pub agent_kind: String,
+    pub stuck_seconds: u64,
 }
 
 impl Event {
@@ -74,6 +153,8 @@ impl Event {
 #[serde(rename_all = "camelCase")]
 pub struct ItemSummary {
     pub id: ItemId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external_id: Option<String>,
     pub project_id: ProjectId,
     pub title: String,
     pub agent: String,
@@ -93,6 +174,7 @@ impl From<&WorkItem> for ItemSummary {
     fn from(item: &WorkItem) -> Self {
         Self {
             id: item.id,
+            external_id: item.external_id().cloned(),
             project_id: item.project_id.clone(),
             title: item.title.clone(),
             agent: item.agent.clone(),

@@ -9,6 +9,9 @@ pub mod ids;
 pub mod item;
 pub mod manifest;
 pub mod network;
+pub mod patch;
+pub mod pause;
+pub mod placement;
 pub mod prompt;
 pub mod recovery;
 pub mod remote;
@@ -16,6 +19,7 @@ pub mod request;
 pub mod secrets;
 pub mod settings;
 pub mod state;
+pub mod stuck;
 pub mod text;
 
 pub use ids::{BranchName, ItemId, ObjectId, ProjectId, SandboxName, TurnId, WorkerId};
@@ -47,4 +51,7 @@ pub enum Refusal {
     /// The request is sound, but the present state does not allow it.
     #[error("{0}")]
     Conflict(String),
+    /// What the request builds on no longer exists.
+    #[error("{0}")]
+    Gone(String),
 }

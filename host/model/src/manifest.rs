@@ -65,6 +65,8 @@ pub struct Credential {
     pub header: String,
     #[serde(default)]
     pub prefix: String,
+    /// How values of this kind begin. It tells the kind of an instance's token, whose variable can have any name.
+    pub begins_with: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]

@@ -46,6 +46,8 @@ pub struct ProcessIdentity {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Worker {
     pub id: WorkerId,
+    /// Counts the workers of its process.
+    pub index: u32,
     pub item: ItemId,
     pub process: ProcessIdentity,
     pub started_at: Time,

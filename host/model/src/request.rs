@@ -1,11 +1,14 @@
 //! A request for a new work item, and the rules that it must meet.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
     BranchName, Edit, ItemId, Refusal, State, Time, WorkItem,
     event::Event,
-    item::Attachment,
+    item::{AgentControl, Attachment, ControlAction, Job, Standing, external_ids},
+    pause::Scope,
     prompt,
     secrets::Masker,
     settings::{Project, Settings},
@@ -14,6 +17,9 @@ use crate::{
 const MAX_TITLE_CHARS: usize = 200;
 const MAX_REASON_CHARS: usize = 500;
 const MAX_PRIORITY: i32 = 1000;
+const MAX_CAPABILITIES: usize = 16;
+pub(crate) const MAX_WORK_MINUTES: u32 = 480;
+pub(crate) const MAX_MERGE_MINUTES: u32 = 240;
 /// Queue positions are times in 100 ns ticks since the year 1, as clients of the original service expect.
 const TICKS_AT_UNIX_EPOCH: i64 = 621_355_968_000_000_000;
 
@@ -31,6 +37,17 @@ pub struct NewItem {
     pub work_timeout_minutes: Option<i64>,
     pub merge_timeout_minutes: Option<i64>,
     pub audit_max_iterations: Option<u32>,
+    pub external_id: Option<String>,
+    #[serde(default)]
+    pub external_ids: BTreeMap<String, String>,
+    /// Ids or external ids, which the store resolves.
+    #[serde(default)]
+    pub depends_on: Vec<String>,
+    #[serde(default)]
+    pub required_capabilities: Vec<String>,
+    #[serde(default)]
+    pub is_refactor: bool,
+    pub agent_control: Option<AgentControl>,
 }
 
 /// What a request is checked against.
@@ -107,6 +124,29 @@ pub(crate) fn clamp_minutes(minutes: i64, most: u32) -> u32 {
     minutes.clamp(1, most.into()).try_into().unwrap_or(most)
 }
 
+pub(crate) fn check_capabilities(mut tags: Vec<String>) -> Result<Vec<String>, Refusal> {
+    let sound = |tag: &String| (1..=64).contains(&tag.chars().count()) && !tag.contains(char::is_control);
+    let complaint = format!("requiredCapabilities may have up to {MAX_CAPABILITIES} tags of 1 to 64 characters");
+    require(tags.len() <= MAX_CAPABILITIES && tags.iter().all(sound), complaint)?;
+    tags.iter_mut().for_each(|tag| tag.make_ascii_lowercase());
+    Ok(tags)
+}
+
+fn job(is_refactor: bool, control: Option<AgentControl>, catalog: &Catalog, now: Time) -> Result<Job, Refusal> {
+    let Some(mut control) = control else { return Ok(if is_refactor { Job::Refactor } else { Job::Normal }) };
+    require(!is_refactor, "isRefactor and agentControl exclude each other")?;
+    control.agent = catalog.agent(&control.agent)?;
+    control.reason = control.reason.map(|reason| catalog.masker.mask(&reason).into_owned());
+    control.reason.as_deref().map_or(Ok(()), check_reason)?;
+    match control.action {
+        ControlAction::Pause => drop(control.pause_request().accept(Scope::Agent(control.agent.clone()), "", now)?),
+        ControlAction::Resume => {
+            require(control.duration_seconds.is_none() && control.expires_at.is_none(), "only a pause has an end")?
+        }
+    }
+    Ok(Job::AgentControl(control))
+}
+
 impl NewItem {
     /// The item that this request asks for, not yet stored.
     pub fn accept(self, catalog: &Catalog, id: ItemId, now: Time) -> Result<Edit, Refusal> {
@@ -125,6 +165,11 @@ impl NewItem {
             project_id: project.id.clone(),
             title: self.title,
             prompt_revision: 1,
+            job: job(self.is_refactor, self.agent_control, catalog, now)?,
+            external_ids: external_ids(self.external_id, self.external_ids)?,
+            required_capabilities: check_capabilities(self.required_capabilities)?,
+            depends_on: Vec::new(),
+            unmet_dependencies: Vec::new(),
             agent: catalog.agent(self.agent.as_deref().unwrap_or(&project.agent))?,
             repository_url: project.repository_url.to_string(),
             base_branch,
@@ -132,8 +177,8 @@ impl NewItem {
             push_upstream: self.push_upstream.unwrap_or(true),
             priority,
             queue_position: TICKS_AT_UNIX_EPOCH + now.timestamp_micros() * 10,
-            work_timeout_minutes: self.work_timeout_minutes.map(|minutes| clamp_minutes(minutes, 480)),
-            merge_timeout_minutes: clamp_minutes(self.merge_timeout_minutes.unwrap_or(60), 240),
+            work_timeout_minutes: self.work_timeout_minutes.map(|minutes| clamp_minutes(minutes, MAX_WORK_MINUTES)),
+            merge_timeout_minutes: clamp_minutes(self.merge_timeout_minutes.unwrap_or(60), MAX_MERGE_MINUTES),
             audit_max_iterations: self.audit_max_iterations,
             state: State::Queued,
             created_at: now,
@@ -145,6 +190,9 @@ impl NewItem {
             holder: None,
             wake_at: None,
             resume_in: None,
+            standing: Standing::Outside,
+            counted: false,
+            budget_deferred: false,
             turn: None,
             work: None,
             audit: Default::default(),

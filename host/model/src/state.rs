@@ -49,6 +49,10 @@ impl State {
         })
     }
 
+    pub fn unfinished() -> impl Iterator<Item = Self> {
+        Self::iter().filter(|state| !state.is_terminal())
+    }
+
     /// Waits for a time or a person, and holds no worker.
     pub fn is_parked(self) -> bool {
         matches!(

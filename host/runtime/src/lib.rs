@@ -11,11 +11,11 @@ mod provider;
 use std::{path::PathBuf, sync::Arc};
 
 pub use agent::{Agent, AgentEvent, AgentRun, Launch, Outcome, Source, Turn};
-pub use codeybox_guest::{Exit, GATEWAY_PLACEHOLDER};
+pub use codeybox_guest::{Exit, GATEWAY_PLACEHOLDER, Vitals};
 use codeybox_model::{FailureKind, Halt};
 pub use plugin::Plugin;
 pub use process::{
-    Connection, Streams,
+    Signal, Streams,
     toolchains::{find_program, is_installed},
 };
 pub use provider::{Command, Health, Layout, Provider, Role, Sandbox};

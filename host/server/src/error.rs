@@ -14,6 +14,8 @@ pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 pub struct ApiError {
     #[serde(skip)]
     status: StatusCode,
+    #[serde(skip)]
+    retry_after: Option<&'static str>,
     error: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     hint: Option<String>,
@@ -23,7 +25,7 @@ pub struct ApiError {
 
 impl ApiError {
     pub fn new(status: StatusCode, error: impl Into<String>) -> Self {
-        Self { status, error: error.into(), hint: None, available: None }
+        Self { status, retry_after: None, error: error.into(), hint: None, available: None }
     }
 
     pub fn bad_request(error: impl Into<String>) -> Self {
@@ -38,6 +40,11 @@ impl ApiError {
 
     pub fn no_route() -> Self {
         Self::new(StatusCode::NOT_FOUND, "there is no such route")
+    }
+
+    /// For a name in the path, where it is not the request that is bad.
+    pub fn not_found(unknown: Refusal) -> Self {
+        Self { status: StatusCode::NOT_FOUND, ..unknown.into() }
     }
 
     pub fn wrong_method() -> Self {
@@ -57,6 +64,7 @@ impl From<Refusal> for ApiError {
             Refusal::Unknown { available, .. } => Self { available: Some(available), ..Self::bad_request(message) },
             Refusal::NotFound(_) => Self::new(StatusCode::NOT_FOUND, message),
             Refusal::Conflict(_) => Self::new(StatusCode::CONFLICT, message),
+            Refusal::Gone(_) => Self::new(StatusCode::PRECONDITION_FAILED, message),
         }
     }
 }
@@ -65,8 +73,14 @@ impl From<codeybox_store::Error> for ApiError {
     fn from(error: codeybox_store::Error) -> Self {
         match error {
             codeybox_store::Error::Refused(refusal) => refusal.into(),
-            codeybox_store::Error::Full => Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string())
-                .hint("nothing was changed; free some space on the disk that holds the state directory"),
+            codeybox_store::Error::Full => {
+                Self { retry_after: Some("300"), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()) }
+                    .hint("nothing was changed; free some space on the disk that holds the state directory")
+            }
+            codeybox_store::Error::Busy { .. } => {
+                Self { retry_after: Some("5"), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()) }
+                    .hint("nothing was changed; try again")
+            }
             other => Self::internal(other),
         }
     }
@@ -76,8 +90,7 @@ impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let extra = match self.status {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "300")),
-            _ => None,
+            _ => self.retry_after.map(|seconds| (header::RETRY_AFTER, seconds)),
         };
         let mut response = (self.status, Json(self)).into_response();
         response.headers_mut().extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));

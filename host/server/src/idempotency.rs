@@ -32,9 +32,10 @@ pub async fn replay(State(app): State<App>, request: Request, next: Next) -> Res
     let body = input::bytes(Request::from_parts(parts.clone(), body)).await?;
     let target = parts.uri.path_and_query().map_or("", |target| target.as_str());
     let digest = Sha256::new().chain_update(format!("{} {target}\n", parts.method)).chain_update(&body).finalize();
-    let key = IdempotencyKey { key, request: hex::encode(digest) };
+    let kept_since = chrono::Utc::now() - app.engine.config().settings.retention.idempotency_keys.0;
+    let key = IdempotencyKey { key, request: hex::encode(digest), kept_since };
     parts.extensions.insert(key.clone());
-    match app.engine.store.read(move |view| view.earlier_reply(&key, chrono::Utc::now())).await? {
+    match app.engine.store.read(move |view| view.earlier_reply(&key)).await? {
         Some(reply) => Ok(respond(reply, true)),
         None => Ok(next.run(Request::from_parts(parts, body.into())).await),
     }
@@ -64,7 +65,7 @@ impl Mutation {
     ) -> Result<Response> {
         let write = self.store.write(move |transaction| {
             let Some(key) = &self.key else { return Ok((change(transaction)?, false)) };
-            if let Some(reply) = transaction.earlier_reply(key, transaction.now())? {
+            if let Some(reply) = transaction.earlier_reply(key)? {
                 return Ok((reply, true));
             }
             let reply = change(transaction)?;

@@ -1,23 +1,45 @@
 //! Extractors whose refusals are [`ApiError`]s. A field or parameter that we lack is refused by name.
 
+use std::collections::HashMap;
+
 use axum::{
     body::Bytes,
     extract::{self, FromRequest, FromRequestParts, Path, Request},
     http::{StatusCode, request::Parts},
 };
-use codeybox_model::{ItemId, settings::lenient};
+use codeybox_engine::Engine;
+use codeybox_model::{
+    ItemId, ProjectId, Refusal,
+    pause::Scope,
+    request::check_reason,
+    settings::{Project, lenient},
+};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::error::{ApiError, Result};
+use crate::{
+    App,
+    error::{ApiError, Result},
+};
 
 /// A JSON body. An empty one counts as `{}`.
 pub struct Body<T>(pub T);
 
 pub struct Query<T>(pub T);
 
-/// The `{id}` of a route.
+/// The item that a route's `{id}` names: by its id, or as `project:externalId`.
 pub struct Id(pub ItemId);
+
+/// The project that a route's `{project}` names.
+pub struct KnownProject(pub Project);
+
+/// What a route pauses or resumes: its `{project}`, its `{agent}` and `{instance}`, or else the queue.
+pub struct Target(pub Scope);
+
+pub fn clean_reason(engine: &Engine, reason: Option<String>) -> Result<Option<String>> {
+    reason.as_deref().map_or(Ok(()), check_reason)?;
+    Ok(reason.map(|reason| engine.config().masker.mask(&reason).into_owned()))
+}
 
 pub async fn bytes(request: Request) -> Result<Bytes> {
     Bytes::from_request(request, &()).await.map_err(|rejection| match rejection.status() {
@@ -59,11 +81,48 @@ impl<S: Sync, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
     }
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for Id {
+async fn parameter(parts: &mut Parts, name: &str) -> Result<Option<String>> {
+    let all = Option::<Path<HashMap<String, String>>>::from_request_parts(parts, &()).await;
+    Ok(all.map_err(|_| ApiError::bad_request("invalid id"))?.and_then(|mut all| all.0.remove(name)))
+}
+
+impl FromRequestParts<App> for Id {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        let id = Path::<String>::from_request_parts(parts, state).await.ok().and_then(|text| text.parse().ok());
-        id.map(Self).ok_or_else(|| ApiError::bad_request("invalid id").hint("a work item's id is 32 hex digits"))
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let text = parameter(parts, "id").await?.unwrap_or_default();
+        if let Ok(id) = text.parse() {
+            return Ok(Self(id));
+        }
+        let names = text
+            .split_once(':')
+            .and_then(|(project, name)| Some((project.parse::<ProjectId>().ok()?, name.to_owned())));
+        let invalid = || ApiError::bad_request("invalid id").hint("give 32 hex digits, or project:externalId");
+        let (project, name) = names.ok_or_else(invalid)?;
+        let found = app.engine.store.read(move |view| view.by_external_id(&project, &name)).await?;
+        Ok(Self(found.ok_or(Refusal::NotFound("no work item of that project has that external id".into()))?))
+    }
+}
+
+impl FromRequestParts<App> for KnownProject {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        let id: ProjectId =
+            parameter(parts, "project").await?.unwrap_or_default().parse().map_err(ApiError::bad_request)?;
+        Ok(Self(app.engine.config().catalog().project(id.as_str()).map_err(ApiError::not_found)?.clone()))
+    }
+}
+
+impl FromRequestParts<App> for Target {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
+        if parameter(parts, "project").await?.is_some() {
+            return Ok(Self(Scope::Project(KnownProject::from_request_parts(parts, app).await?.0.id)));
+        }
+        let Some(agent) = parameter(parts, "agent").await? else { return Ok(Self(Scope::Queue)) };
+        let route = parameter(parts, "instance").await?.map_or(agent.clone(), |instance| format!("{agent}/{instance}"));
+        Ok(Self(Scope::Agent(app.engine.config().catalog().agent(&route).map_err(ApiError::not_found)?)))
     }
 }

@@ -6,6 +6,7 @@ mod error;
 mod idempotency;
 mod input;
 mod listener;
+mod records;
 mod routes;
 mod wire;
 

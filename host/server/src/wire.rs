@@ -1,11 +1,13 @@
 //! What clients see. These types are apart from the model's, so that a refactoring cannot change the protocol.
 
+use std::collections::BTreeMap;
+
 use chrono::SecondsFormat;
 use codeybox_model::{
     BranchName, FailureKind, ItemId, ObjectId, ProjectId, State, Time, WorkItem,
-    admission::{self, Snapshot},
     event::{ItemSummary, LoggedEvent},
-    item::{CancellationSource, RefusedHost, RetryFrom},
+    item::{AgentControl, CancellationSource, Job, RefusedHost, RetryFrom},
+    pause::split_route,
     settings::{self, Settings, UpstreamKind},
 };
 use serde::{Serialize, Serializer};
@@ -31,7 +33,20 @@ pub struct Record {
     title: String,
     prompt: String,
     prompt_revision: u32,
+    external_id: Option<String>,
+    external_ids: BTreeMap<String, String>,
+    job_type: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent_control: Option<AgentControl>,
+    depends_on: Vec<ItemId>,
+    depends_on_satisfied: bool,
+    depends_on_external_ids: BTreeMap<ItemId, Option<String>>,
+    required_capabilities: Vec<String>,
     agent: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent_instance_id: Option<String>,
+    agent_pause_target: Option<String>,
+    agent_pause_retry_from: Option<String>,
     repository_url: String,
     base_branch: Option<BranchName>,
     work_branch: BranchName,
@@ -68,13 +83,23 @@ pub struct Record {
     transient_retry_from: Option<String>,
 }
 
+/// What a record says beyond the item itself.
+pub struct Context {
+    pub prompt: String,
+    pub waiting_for: Option<String>,
+    pub depends_on_external_ids: BTreeMap<ItemId, Option<String>>,
+}
+
 impl Record {
-    pub fn new(item: WorkItem, prompt: String, snapshot: &Snapshot) -> Self {
+    pub fn new(item: WorkItem, Context { prompt, waiting_for, depends_on_external_ids }: Context) -> Self {
         let parked = |state| item.wake_at.zip(item.resume_in).filter(|_| item.state == state);
         let parked = |state| parked(state).map(|(at, to)| (Stamp(at), RetryFrom::of(to).to_string())).unzip();
         let (next_quota_retry_at, quota_retry_from) = parked(State::WaitingForQuotaReset);
         let (next_transient_retry_at, transient_retry_from) = parked(State::WaitingForTransientRetry);
-        let waiting_for = admission::waiting_for(&item, snapshot);
+        let paused = item.resume_in.filter(|_| item.state == State::WaitingForAgentResume);
+        let (agent_pause_target, agent_pause_retry_from) =
+            paused.map(|to| (item.agent.clone(), RetryFrom::of(to).to_string())).unzip();
+        let (external_id, (agent, instance)) = (item.external_id().cloned(), split_route(&item.agent));
         let (failure_kind, last_error) = item.failure.map(|failure| (failure.kind, failure.message)).unzip();
         Self {
             id: item.id,
@@ -82,7 +107,18 @@ impl Record {
             title: item.title,
             prompt,
             prompt_revision: item.prompt_revision,
-            agent: item.agent,
+            external_id,
+            external_ids: item.external_ids,
+            job_type: item.job.name(),
+            agent_control: if let Job::AgentControl(control) = item.job { Some(control) } else { None },
+            depends_on: item.depends_on,
+            depends_on_satisfied: item.unmet_dependencies.is_empty(),
+            depends_on_external_ids,
+            required_capabilities: item.required_capabilities,
+            agent: agent.into(),
+            agent_instance_id: instance.map(Into::into),
+            agent_pause_target,
+            agent_pause_retry_from,
             repository_url: item.repository_url,
             base_branch: item.base_branch,
             work_branch: item.work_branch,

@@ -5,11 +5,17 @@
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, mpsc},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
+        mpsc,
+    },
+    time::{Duration, Instant},
 };
 
 use chrono::{SubsecRound, Utc};
-use rusqlite::Connection;
+use codeybox_model::settings::WriteGate;
+use rusqlite::{Connection, ErrorCode, InterruptHandle};
 use tokio::sync::oneshot;
 
 use crate::{
@@ -18,10 +24,43 @@ use crate::{
 };
 
 const MAX_BATCH: usize = 64;
+/// How often the writer, while another program has the database locked, looks whether anyone still waits.
+const LOCK_POLL: Duration = Duration::from_millis(50);
+const OUTSIDER: &str = "another program that has the database locked";
+const MAINTENANCE: &str = "SQLite maintenance (VACUUM)";
 
-pub struct Gate(mpsc::Sender<Box<dyn Job>>);
+#[derive(PartialEq)]
+pub enum Patience {
+    Limited,
+    Endless,
+}
+
+pub struct Gate {
+    requests: mpsc::Sender<Request>,
+    state: Arc<State>,
+    interrupt: InterruptHandle,
+}
+
+#[derive(Default)]
+struct State {
+    limits: Mutex<WriteGate>,
+    /// With the time until which it has announced that it may hold on.
+    holder: Mutex<(&'static str, Option<Instant>)>,
+    waiters: AtomicU32,
+}
+
+enum Request {
+    Write(Box<dyn Job>),
+    Vacuum { budget: Duration, began: oneshot::Sender<()>, reply: oneshot::Sender<Result<()>> },
+}
 
 trait Job: Send {
+    /// Set by whichever comes first: the writer taking the job, or its caller giving up.
+    fn decided(&self) -> &AtomicBool;
+
+    /// The function that asked for the write.
+    fn name(&self) -> &'static str;
+
     /// An error means that what the job wrote must be undone.
     fn run(&mut self, transaction: &mut Transaction) -> Result<()>;
 
@@ -30,11 +69,20 @@ trait Job: Send {
 
 struct Write<F, T> {
     write: Option<F>,
+    decided: Arc<AtomicBool>,
     result: Result<T>,
     reply: oneshot::Sender<Result<T>>,
 }
 
 impl<T: Send, F: FnOnce(&mut Transaction) -> Result<T> + Send> Job for Write<F, T> {
+    fn decided(&self) -> &AtomicBool {
+        &self.decided
+    }
+
+    fn name(&self) -> &'static str {
+        std::any::type_name::<F>().split(['<', '{']).next().unwrap_or_default().trim_end_matches(':')
+    }
+
     fn run(&mut self, transaction: &mut Transaction) -> Result<()> {
         let write = self.write.take();
         if let Ok(Some(result)) = catch_unwind(AssertUnwindSafe(|| write.map(|write| write(transaction)))) {
@@ -48,57 +96,166 @@ impl<T: Send, F: FnOnce(&mut Transaction) -> Result<T> + Send> Job for Write<F, 
     }
 }
 
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Gate {
     pub fn open(connection: Connection, signals: Arc<Signals>) -> Result<Self> {
-        let (sender, jobs) = mpsc::channel::<Box<dyn Job>>();
-        let writer = move || {
-            while let Ok(first) = jobs.recv() {
-                let mut batch: Vec<_> = [first].into_iter().chain(jobs.try_iter().take(MAX_BATCH)).collect();
-                let committed = commit(&connection, &mut batch, &signals);
-                if !connection.is_autocommit() {
-                    let _ = connection.execute_batch("ROLLBACK");
-                }
-                batch.into_iter().for_each(|job| job.reply(committed.clone()));
-            }
-        };
-        std::thread::Builder::new().name("store-writer".into()).spawn(writer).map_err(failure)?;
-        Ok(Self(sender))
+        connection.busy_timeout(LOCK_POLL)?;
+        let ((requests, incoming), state) = (mpsc::channel(), Arc::<State>::default());
+        let (interrupt, writer) =
+            (connection.get_interrupt_handle(), Writer { connection, state: state.clone(), signals });
+        std::thread::Builder::new()
+            .name("store-writer".into())
+            .spawn(move || writer.run(&incoming))
+            .map_err(failure)?;
+        Ok(Self { requests, state, interrupt })
+    }
+
+    pub fn limits(&self) -> WriteGate {
+        lock(&self.state.limits).clone()
+    }
+
+    pub fn set_limits(&self, limits: &WriteGate) {
+        *lock(&self.state.limits) = limits.clone();
     }
 
     pub async fn submit<T: Send + 'static>(
         &self,
         write: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
+        patience: Patience,
     ) -> Result<T> {
-        let (reply, replied) = oneshot::channel();
-        let job = Write { write: Some(write), result: Err(failure("a write panicked")), reply };
-        self.0.send(Box::new(job)).map_err(failure)?;
+        let (limits, limited) = (self.limits(), patience == Patience::Limited);
+        if limited && self.state.waiters.load(SeqCst) >= limits.max_queued_waiters {
+            return Err(self.busy());
+        }
+        let ((reply, mut replied), decided) = (oneshot::channel(), Arc::<AtomicBool>::default());
+        let job =
+            Write { write: Some(write), decided: decided.clone(), result: Err(failure("a write panicked")), reply };
+        self.state.waiters.fetch_add(1, SeqCst);
+        self.requests.send(Request::Write(Box::new(job))).map_err(failure)?;
+        if limited {
+            match tokio::time::timeout(limits.acquisition_timeout.0, &mut replied).await {
+                Ok(result) => return result.map_err(failure)?,
+                Err(_) if self.state.decide(&decided) => return Err(self.busy()),
+                // It has the gate, and so it is seen through.
+                Err(_) => {}
+            }
+        }
         replied.await.map_err(failure)?
+    }
+
+    pub async fn vacuum(&self, budget: Duration) -> Result<()> {
+        let ((began, has_begun), (reply, mut replied)) = (oneshot::channel(), oneshot::channel());
+        self.requests.send(Request::Vacuum { budget, began, reply }).map_err(failure)?;
+        has_begun.await.map_err(failure)?;
+        if let Ok(result) = tokio::time::timeout(budget, &mut replied).await {
+            return result.map_err(failure)?;
+        }
+        {
+            // Locked, so that the interrupt cannot hit the write that comes next.
+            let holder = lock(&self.state.holder);
+            if holder.0 == MAINTENANCE {
+                self.interrupt.interrupt();
+            }
+        }
+        replied.await.map_err(failure)?
+    }
+
+    fn busy(&self) -> Error {
+        let (holder, excused_until) = *lock(&self.state.holder);
+        Error::Busy { holder: holder.into(), excused: excused_until.is_some_and(|until| Instant::now() < until) }
     }
 }
 
-fn commit(connection: &Connection, batch: &mut [Box<dyn Job>], signals: &Signals) -> Result<()> {
-    let sql = Sql::new(connection);
-    sql.execute("BEGIN IMMEDIATE", [])?;
-    let now = Utc::now().trunc_subsecs(6);
-    let mut transaction = Transaction { view: View { sql }, now, logged_events: false, changed_queue: false };
-    for job in batch {
-        transaction.now = Utc::now().trunc_subsecs(6);
-        sql.execute("SAVEPOINT job", [])?;
-        if let Err(error) = job.run(&mut transaction) {
-            // On some errors, such as a full disk, SQLite has already undone the whole transaction.
-            if connection.is_autocommit() {
-                return Err(error);
+impl State {
+    /// True for the first to ask about a job.
+    fn decide(&self, decided: &AtomicBool) -> bool {
+        let first = !decided.swap(true, SeqCst);
+        self.waiters.fetch_sub(first.into(), SeqCst);
+        first
+    }
+}
+
+struct Writer {
+    connection: Connection,
+    state: Arc<State>,
+    signals: Arc<Signals>,
+}
+
+impl Writer {
+    fn run(self, incoming: &mpsc::Receiver<Request>) {
+        while let Ok(first) = incoming.recv() {
+            let mut batch = Vec::new();
+            for request in [first].into_iter().chain(incoming.try_iter().take(MAX_BATCH)) {
+                match request {
+                    Request::Write(job) => batch.push(job),
+                    Request::Vacuum { budget, began, reply } => {
+                        self.hold(MAINTENANCE, Some(Instant::now() + budget));
+                        let _ = began.send(());
+                        let result = self.connection.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
+                        self.hold("the end of maintenance", None);
+                        let _ = reply.send(result.map_err(Into::into));
+                    }
+                }
             }
-            sql.execute("ROLLBACK TO job", [])?;
+            let begun = self.begin(&mut batch);
+            batch.retain(|job| self.state.decide(job.decided()));
+            let committed = begun.and_then(|()| self.commit(&mut batch));
+            if !self.connection.is_autocommit() {
+                let _ = self.connection.execute_batch("ROLLBACK");
+            }
+            batch.into_iter().for_each(|job| job.reply(committed.clone()));
         }
-        sql.execute("RELEASE job", [])?;
     }
-    sql.execute("COMMIT", [])?;
-    if transaction.logged_events {
-        signals.events.send_replace(());
+
+    fn hold(&self, holder: &'static str, excused_until: Option<Instant>) {
+        *lock(&self.state.holder) = (holder, excused_until);
     }
-    if transaction.changed_queue {
-        signals.queue.notify_one();
+
+    /// Waits for SQLite's own lock for as long as any of `batch` is still wanted.
+    fn begin(&self, batch: &mut Vec<Box<dyn Job>>) -> Result<()> {
+        loop {
+            batch.retain(|job| !job.decided().load(SeqCst));
+            if batch.is_empty() {
+                return Err(failure("nobody waits"));
+            }
+            match self.connection.prepare_cached("BEGIN IMMEDIATE").and_then(|mut begin| begin.execute([])) {
+                Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => self.hold(OUTSIDER, None),
+                other => return Ok(other.map(drop)?),
+            }
+        }
     }
-    Ok(())
+
+    fn commit(&self, batch: &mut [Box<dyn Job>]) -> Result<()> {
+        let (sql, began) = (Sql::new(&self.connection), Instant::now());
+        let mut transaction =
+            Transaction { view: View { sql }, now: Utc::now(), logged_events: false, changed_queue: false };
+        for job in &mut *batch {
+            self.hold(job.name(), None);
+            transaction.now = Utc::now().trunc_subsecs(6);
+            sql.execute("SAVEPOINT job", [])?;
+            if let Err(error) = job.run(&mut transaction) {
+                // On some errors, such as a full disk, SQLite has already undone the whole transaction.
+                if self.connection.is_autocommit() {
+                    return Err(error);
+                }
+                sql.execute("ROLLBACK TO job", [])?;
+            }
+            sql.execute("RELEASE job", [])?;
+        }
+        sql.execute("COMMIT", [])?;
+        if began.elapsed() > lock(&self.state.limits).max_hold_duration.0 {
+            let holders: Vec<_> = batch.iter().map(|job| job.name()).collect();
+            tracing::warn!(held = ?began.elapsed(), ?holders, "the write gate was held past MaxHoldDuration");
+        }
+        if transaction.logged_events {
+            self.signals.events.send_replace(());
+        }
+        if transaction.changed_queue {
+            self.signals.queue.notify_one();
+        }
+        Ok(())
+    }
 }

@@ -1,6 +1,5 @@
 //! Replies kept under an `Idempotency-Key`, so that a repeated request changes nothing twice.
 
-use chrono::TimeDelta;
 use codeybox_model::{Refusal, Time};
 use serde::{Deserialize, Serialize};
 
@@ -9,13 +8,13 @@ use crate::{
     sql::{json, text, time},
 };
 
-const LIFETIME: TimeDelta = TimeDelta::hours(24);
-
 #[derive(Debug, Clone, PartialEq)]
 pub struct IdempotencyKey {
     pub key: String,
     /// A digest of the request that the key came with.
     pub request: String,
+    /// A reply from before this has expired.
+    pub kept_since: Time,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -27,9 +26,9 @@ pub struct Reply {
 }
 
 impl View<'_> {
-    pub fn earlier_reply(&self, key: &IdempotencyKey, now: Time) -> Result<Option<Reply>> {
+    pub fn earlier_reply(&self, key: &IdempotencyKey) -> Result<Option<Reply>> {
         let sql = "SELECT request, reply FROM idempotency WHERE key = ?1 AND created_at > ?2";
-        let params = [text(&key.key), time(now - LIFETIME)];
+        let params = [text(&key.key), time(key.kept_since)];
         match self.sql.first(sql, params, |row| Ok((row.text::<String>(0)?, row.json(1)?)))? {
             Some((request, _)) if request != key.request => {
                 Err(Refusal::Conflict("this Idempotency-Key was used for a different request; use a new key".into()))?
@@ -41,10 +40,6 @@ impl View<'_> {
 
 impl Transaction<'_> {
     pub fn remember_reply(&mut self, key: &IdempotencyKey, reply: &Reply) -> Result<()> {
-        // Each new record takes a few expired ones with it, so the table needs no sweeper.
-        let expire =
-            "DELETE FROM idempotency WHERE key IN (SELECT key FROM idempotency WHERE created_at <= ?1 LIMIT 8)";
-        self.sql.execute(expire, [time(self.now - LIFETIME)])?;
         let sql = "INSERT INTO idempotency VALUES (?1, ?2, ?3, ?4)
                    ON CONFLICT (key) DO UPDATE SET request = ?2, reply = ?3, created_at = ?4";
         self.sql.execute(sql, [text(&key.key), text(&key.request), json(reply)?, time(self.now)]).map(drop)

@@ -8,6 +8,7 @@ use codeybox_model::{
 
 use crate::{
     Error, Result, Transaction, View,
+    queue::standing_of,
     sql::{Param, blob, int, json, nullable, text, time},
 };
 
@@ -77,6 +78,12 @@ impl View<'_> {
         self.sql.first(sql, [text(project), text(branch)], |row| row.text(0))
     }
 
+    pub fn count_in(&self, state: State) -> Result<i64> {
+        let count =
+            self.sql.first("SELECT items FROM state_counts WHERE state = ?1", [text(state)], |row| row.int(0))?;
+        Ok(count.unwrap_or(0))
+    }
+
     pub fn prompt(&self, id: ItemId) -> Result<String> {
         let prompt = self.sql.first("SELECT prompt FROM prompts WHERE item_id = ?1", [text(id)], |row| row.text(0))?;
         Ok(prompt.unwrap_or_default())
@@ -93,36 +100,80 @@ impl View<'_> {
 }
 
 impl Transaction<'_> {
-    pub fn create(&mut self, edit: Edit) -> Result<WorkItem> {
+    /// `depends_on` holds ids or external ids.
+    pub fn create(&mut self, mut edit: Edit, depends_on: &[String]) -> Result<WorkItem> {
         if let Some(other) = self.item_on_branch(&edit.project_id, &edit.work_branch)? {
             let complaint = format!("workBranch {} belongs to work item {other}; choose another", edit.work_branch);
             return Err(Refusal::Invalid(complaint).into());
         }
+        let (all, unmet) = self.link_dependencies(&edit, depends_on)?;
+        edit.set_dependencies(all, unmet);
+        self.reserve_external_ids(&edit)?;
         let fixed = [text(&edit.project_id), text(&edit.work_branch)];
         self.sql.execute(
-            "INSERT INTO work_items
-             (id, state, holder, ready_group, priority, queue_position, wake_at, sandbox, record, project_id, work_branch)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11)",
+            "INSERT INTO work_items (id, state, holder, ready_group, priority, queue_position, wake_at, sandbox,
+             standing, awaited_agent, record, project_id, work_branch)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)",
             columns(&edit)?.into_iter().chain(fixed),
         )?;
+        self.count(edit.state, 1)?;
         self.save_side_effects(edit)
     }
 
     /// Applies one of the model's changes, and returns the item after it with the change's own result.
+    /// What follows for the items that depend on it is part of the same transaction.
     pub fn edit<T>(&mut self, id: ItemId, change: impl FnOnce(&mut Edit) -> Result<T>) -> Result<(WorkItem, T)> {
+        let (before, item, result) = self.edit_alone(id, change)?;
+        match item.state {
+            State::Done if before != State::Done => self.release_dependents(id)?,
+            // Cancelling an item that had already failed only closes it.
+            State::Cancelled if !before.is_terminal() => self.cancel_dependents(id)?,
+            _ => {}
+        }
+        Ok((item, result))
+    }
+
+    /// For a change that cannot be refused.
+    pub fn apply(&mut self, id: ItemId, change: impl FnOnce(&mut Edit)) -> Result<WorkItem> {
+        let change = |edit: &mut Edit| {
+            change(edit);
+            Ok(())
+        };
+        Ok(self.edit(id, change)?.0)
+    }
+
+    /// Also returns the state before.
+    pub(crate) fn edit_alone<T>(
+        &mut self,
+        id: ItemId,
+        change: impl FnOnce(&mut Edit) -> Result<T>,
+    ) -> Result<(State, WorkItem, T)> {
         let mut edit = Edit::new(self.item(id)?, self.now);
-        let holder = edit.holder;
+        let (state, holder, counted, standing) = (edit.state, edit.holder, edit.counted, edit.standing);
         let result = change(&mut edit)?;
         self.sql.execute(
             "UPDATE work_items SET state = ?2, holder = ?3, ready_group = ?4, priority = ?5, queue_position = ?6,
-             wake_at = ?7, sandbox = ?8, record = ?9 WHERE id = ?1",
+             wake_at = ?7, sandbox = ?8, standing = ?9, awaited_agent = ?10, record = ?11 WHERE id = ?1",
             columns(&edit)?,
         )?;
         let item = self.save_side_effects(edit)?;
+        self.changed_queue |= item.standing != standing;
+        if item.state != state {
+            self.count(state, -1)?;
+            self.count(item.state, 1)?;
+        }
+        if item.counted && !counted {
+            self.sql.execute("INSERT INTO starts VALUES (?1, ?2)", [text(&item.project_id), time(self.now)])?;
+        }
         if let Some(worker) = holder.filter(|_| item.holder != holder) {
             self.deregister(worker, id)?;
         }
-        Ok((item, result))
+        Ok((state, item, result))
+    }
+
+    fn count(&mut self, state: State, change: i32) -> Result<()> {
+        let sql = "INSERT INTO state_counts VALUES (?1, ?2) ON CONFLICT (state) DO UPDATE SET items = state_counts.items + ?2";
+        self.sql.execute(sql, [text(state), int(change)]).map(drop)
     }
 
     /// A worker's write: refused once the item has been taken from it.
@@ -158,7 +209,7 @@ impl Transaction<'_> {
     }
 }
 
-fn columns(item: &WorkItem) -> Result<[Param; 9]> {
+fn columns(item: &WorkItem) -> Result<[Param; 11]> {
     Ok([
         text(item.id),
         text(item.state),
@@ -168,6 +219,8 @@ fn columns(item: &WorkItem) -> Result<[Param; 9]> {
         int(item.queue_position),
         nullable(item.wake_at.map(time)),
         nullable(item.sandbox().map(|sandbox| text(&sandbox.name))),
+        nullable(standing_of(item).map(text)),
+        nullable((item.state == State::WaitingForAgentResume).then(|| text(&item.agent))),
         json(item)?,
     ])
 }

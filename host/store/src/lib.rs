@@ -3,31 +3,38 @@
 //! Callers see operations: those that only read are on [`View`], those that write are on [`Transaction`]. A change to
 //! an item, its events and its idempotency record commit together or not at all.
 
+mod dependencies;
 mod events;
 mod gate;
 mod idempotency;
 mod items;
+mod pauses;
 mod queue;
 mod sandboxes;
 mod sql;
+mod upkeep;
 mod workers;
 
 use std::{
     ops::Deref,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
-use codeybox_model::{Halt, Refusal, Time};
+use codeybox_model::{Halt, Refusal, Time, settings::WriteGate};
 pub use idempotency::{IdempotencyKey, Reply};
 pub use items::{Filter, Lease};
 use rusqlite::Connection;
 pub use sandboxes::{SandboxRow, WarmRecord};
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, watch};
+pub use workers::Recruit;
 
-use crate::{gate::Gate, sql::Sql};
+use crate::{
+    gate::{Gate, Patience},
+    sql::Sql,
+};
 
-const MAX_READERS: usize = 64;
 const MAX_IDLE_READERS: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -38,6 +45,9 @@ pub enum Error {
     Fenced,
     #[error("state store full")]
     Full,
+    /// The write was not made. `excused` says that the holder is maintenance, still inside its announced budget.
+    #[error("the state store is busy: its write gate is held by {holder}")]
+    Busy { holder: String, excused: bool },
     #[error("the state store failed: {0}")]
     Database(String),
 }
@@ -61,7 +71,8 @@ struct Shared {
     path: PathBuf,
     gate: Gate,
     signals: Arc<Signals>,
-    readers: Arc<Semaphore>,
+    /// How many reads are under way.
+    readers: watch::Sender<u32>,
     idle_readers: Mutex<Vec<Connection>>,
 }
 
@@ -106,14 +117,14 @@ impl Store {
             path: path.into(),
             gate: Gate::open(sql::open_writer(path)?, signals.clone())?,
             signals,
-            readers: Arc::new(Semaphore::new(MAX_READERS)),
+            readers: watch::Sender::new(0),
             idle_readers: Mutex::default(),
         })))
     }
 
     /// Reads on a connection of their own, so they never wait for the writer.
     pub async fn read<T: Send + 'static>(&self, read: impl FnOnce(&View) -> Result<T> + Send + 'static) -> Result<T> {
-        let permit = self.0.readers.clone().acquire_owned().await.map_err(sql::failure)?;
+        let permit = Reading::begin(self.0.clone()).await;
         let shared = self.0.clone();
         let task = tokio::task::spawn_blocking(move || {
             let _permit = permit;
@@ -130,12 +141,31 @@ impl Store {
         task.await.map_err(sql::failure)?
     }
 
-    /// Returns once the change is on disk. An error undoes all of it.
+    /// Returns once the change is on disk. An error undoes all of it. If the write gate is not free within its
+    /// acquisition timeout, nothing is written and the error names the holder.
     pub async fn write<T: Send + 'static>(
         &self,
         write: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.0.gate.submit(write).await
+        self.0.gate.submit(write, Patience::Limited).await
+    }
+
+    /// The same, but waits for the gate as long as it takes. For a worker, which would lose work by giving up.
+    pub async fn write_patiently<T: Send + 'static>(
+        &self,
+        write: impl FnOnce(&mut Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.0.gate.submit(write, Patience::Endless).await
+    }
+
+    /// Gives the database's free pages back to the file system. It holds the write gate, and stops at `budget`.
+    pub async fn vacuum(&self, budget: Duration) -> Result<()> {
+        self.0.gate.vacuum(budget).await
+    }
+
+    pub fn set_limits(&self, limits: &WriteGate) {
+        self.0.gate.set_limits(limits);
+        self.0.readers.send_modify(|_| {});
     }
 
     /// Changes whenever events have been logged.
@@ -146,5 +176,29 @@ impl Store {
     /// Completes when the dispatcher, its one caller, should look at the queue again.
     pub async fn queue_changed(&self) {
         self.0.signals.queue.notified().await;
+    }
+}
+
+/// One of the reads that may be under way at once.
+struct Reading(Arc<Shared>);
+
+impl Reading {
+    async fn begin(shared: Arc<Shared>) -> Self {
+        let mut changes = shared.readers.subscribe();
+        let enter = |readers: &mut u32| {
+            let room = *readers < shared.gate.limits().max_concurrent_read_connections;
+            *readers += u32::from(room);
+            room
+        };
+        while !shared.readers.send_if_modified(enter) {
+            let _ = changes.changed().await;
+        }
+        Self(shared)
+    }
+}
+
+impl Drop for Reading {
+    fn drop(&mut self) {
+        self.0.readers.send_modify(|readers| *readers -= 1);
     }
 }

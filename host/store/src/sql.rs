@@ -17,7 +17,7 @@ pub fn open_writer(path: &Path) -> Result<Connection> {
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY;
          PRAGMA journal_size_limit = 16777216;",
     )?;
-    connection.set_prepared_statement_cache_capacity(64);
+    connection.set_prepared_statement_cache_capacity(96);
     Migrations::from_slice(MIGRATIONS).to_latest(&mut connection).map_err(|error| match error {
         rusqlite_migration::Error::MigrationDefinition(MigrationDefinitionError::DatabaseTooFarAhead) => {
             failure("it was written by a newer CodeyBox; upgrade this one")
@@ -114,6 +114,10 @@ pub struct Row<'a>(&'a rusqlite::Row<'a>);
 
 impl<'a> Row<'a> {
     pub fn int(self, column: usize) -> Result<i64> {
+        Ok(self.0.get(column)?)
+    }
+
+    pub fn count(self, column: usize) -> Result<u32> {
         Ok(self.0.get(column)?)
     }
 

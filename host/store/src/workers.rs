@@ -8,16 +8,25 @@ use codeybox_model::{
 
 use crate::{
     Result, Transaction, View,
-    sql::{json, text, time},
+    sql::{int, json, text, time},
 };
+
+/// A worker that has no item yet.
+#[derive(Debug, Clone)]
+pub struct Recruit {
+    pub id: WorkerId,
+    pub index: u32,
+    pub process: ProcessIdentity,
+}
 
 impl View<'_> {
     pub fn workers(&self) -> Result<Vec<Worker>> {
-        let sql = "SELECT worker_id, current_work_item_id, process, started_at, last_heartbeat_at
+        let sql = "SELECT worker_id, current_work_item_id, process, started_at, last_heartbeat_at, worker_index
                    FROM worker_registry ORDER BY started_at";
         self.sql.all(sql, [], |row| {
             Ok(Worker {
                 id: row.text(0)?,
+                index: row.count(5)?,
                 item: row.text(1)?,
                 process: row.json(2)?,
                 started_at: row.time(3)?,
@@ -60,16 +69,19 @@ impl Transaction<'_> {
         Ok(recovered.map(|()| item))
     }
 
-    pub(crate) fn register(&mut self, worker_id: WorkerId, item: ItemId, process: &ProcessIdentity) -> Result<()> {
-        let params = [text(worker_id), text(item), json(process)?, time(self.now)];
-        self.sql.execute("INSERT INTO worker_registry VALUES (?1, ?2, ?3, ?4, ?4)", params)?;
-        self.log(&Event::WorkerRegistered { worker_id, work_item_id: item })
+    pub(crate) fn register(&mut self, worker: &Recruit, work_item_id: ItemId) -> Result<()> {
+        let params = [text(worker.id), text(work_item_id), json(&worker.process)?, time(self.now), int(worker.index)];
+        self.sql.execute("INSERT INTO worker_registry VALUES (?1, ?2, ?3, ?4, ?4, ?5)", params)?;
+        self.log(&Event::WorkerRegistered { worker_id: worker.id, work_item_id })?;
+        self.log(&Event::WorkerStarted { worker_index: worker.index, work_item_id })
     }
 
-    pub(crate) fn deregister(&mut self, worker_id: WorkerId, item: ItemId) -> Result<()> {
-        match self.sql.execute("DELETE FROM worker_registry WHERE worker_id = ?1", [text(worker_id)])? {
-            0 => Ok(()),
-            _ => self.log(&Event::WorkerDeregistered { worker_id, work_item_id: item }),
+    pub(crate) fn deregister(&mut self, worker_id: WorkerId, work_item_id: ItemId) -> Result<()> {
+        let sql = "DELETE FROM worker_registry WHERE worker_id = ?1 RETURNING worker_index";
+        for worker_index in self.sql.all(sql, [text(worker_id)], |row| row.count(0))? {
+            self.log(&Event::WorkerFinished { worker_index, work_item_id })?;
+            self.log(&Event::WorkerDeregistered { worker_id, work_item_id })?;
         }
+        Ok(())
     }
 }

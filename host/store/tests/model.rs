@@ -13,7 +13,7 @@ use codeybox_model::{
     secrets::Masker,
     settings::Settings,
 };
-use codeybox_store::{Error, Lease, Store};
+use codeybox_store::{Error, Lease, Recruit, Store};
 use fastrand::Rng;
 
 const STEPS: usize = 300;
@@ -96,7 +96,7 @@ impl Simulation {
         let catalog = Catalog { settings: &self.settings, agents: vec!["claude"], masker: &masker };
         let request = NewItem { project_id: "app".into(), title: "t".into(), prompt: "p".into(), ..NewItem::default() };
         let edit = request.accept(&catalog, id, chrono::Utc::now()).unwrap();
-        self.store.write(|transaction| transaction.create(edit)).await.unwrap();
+        self.store.write(|transaction| transaction.create(edit, &[])).await.unwrap();
         self.items.push((id, Expected::default()));
     }
 
@@ -105,7 +105,9 @@ impl Simulation {
         let ready = self.item(id).await.is_ready();
         let process =
             ProcessIdentity { host_name: "h".into(), installation: 1, boot_id: "b".into(), pid: 1, start_ticks: 1 };
-        let claim = |process: ProcessIdentity| self.store.write(move |t| t.claim(id, WorkerId::random(), &process));
+        let claim = |process: ProcessIdentity| {
+            self.store.write(move |t| t.claim(id, &Recruit { id: WorkerId::random(), index: 0, process }))
+        };
         let (first, second) = tokio::join!(claim(process.clone()), claim(process));
         assert_eq!((first.as_ref().unwrap().is_some(), second.unwrap().is_some()), (ready, false));
         if let Some((lease, _)) = first.unwrap() {

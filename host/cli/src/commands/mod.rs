@@ -1,11 +1,21 @@
 //! One module for each command.
 
+pub mod agents;
+pub mod config;
 pub mod demo;
 pub mod doctor;
 pub mod init;
 pub mod queue;
 pub mod run;
 pub mod serve;
+pub mod workers;
+
+use anyhow::Context;
+
+fn read_prompt(path: &std::path::Path) -> anyhow::Result<String> {
+    crate::sources::read_text(path, codeybox_model::prompt::MAX_BYTES as u64)
+        .with_context(|| path.display().to_string())
+}
 
 /// A title for a task that was given none: its first line, cut to fit.
 fn title_of(prompt: &str) -> String {

@@ -4,19 +4,19 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use codeybox_model::{
-    ItemId, State, WorkItem, prompt,
+    ItemId, State, WorkItem,
     request::NewItem,
     settings::{default_agent, layers},
 };
 use serde_json::{Value, json};
 
-use super::title_of;
+use super::{read_prompt, title_of};
 use crate::{
     detect,
     local::{Local, only_project},
-    sources::{ConfigFile, read_text},
+    sources::ConfigFile,
     terminal,
     user_git::UserRepository,
 };
@@ -51,7 +51,7 @@ pub struct Arguments {
 pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     terminal::start_logging("off");
     let task = match &arguments.prompt_file {
-        Some(path) => read_text(path, prompt::MAX_BYTES as u64).with_context(|| path.display().to_string())?,
+        Some(path) => read_prompt(path)?,
         None => arguments.task.clone().unwrap_or_default(),
     };
     let (repository, title) = (UserRepository::here()?, title_of(&task));

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use codeybox_model::settings::Settings;
 use listenfd::ListenFd;
 use tokio::{
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     api_key,
     sources::{ConfigFile, open_engine, state_directory},
-    terminal,
+    terminal, watcher,
 };
 
 #[derive(clap::Args)]
@@ -30,6 +30,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     let mut stop_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
     let file = arguments.config.or_here().or_users();
+    let keep_reloading = watcher::start(&file)?;
     let settings = file.settings()?;
     let directory = state_directory(&settings)?;
     let (key, key_file) = api_key::for_service(&directory)?;
@@ -52,9 +53,14 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     }
     key_file.inspect(|file| tracing::info!("the API key is in {}", file.display()));
 
-    stop_signal().await;
+    tokio::select! {
+        () = stop_signal() => {}
+        () = keep_reloading(engine.clone(), key) => {}
+        // Nothing can be recorded, so there is nothing to wait for. The next start recovers what was running.
+        why = engine.failed() => bail!("stopping, so that a supervisor can restart the service: {why}"),
+    }
     let grace = engine.config().settings.shutdown.grace_seconds.0;
-    tracing::info!(workers = engine.snapshot().workers_busy, ?grace, "shutting down; a second signal ends the grace");
+    tracing::info!(workers = engine.capacity().workers_busy, ?grace, "shutting down; a second signal ends the grace");
     engine.shut_down(async { drop(tokio::time::timeout(grace, stop_signal()).await) }).await;
     closing.cancel();
     servers.join_all().await.into_iter().collect::<Result<(), _>>()?;

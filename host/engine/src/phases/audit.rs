@@ -35,7 +35,8 @@ pub async fn check(
     after_merge: bool,
 ) -> Result<Report, Halt> {
     let target = Target { base, head: Some(commit), files: Some(commit) };
-    let Prepared { workspace, setup_failure, .. } = workspace::prepare(worker, site, target).await?;
+    let Prepared { workspace, setup_failure, .. } =
+        workspace::prepare(worker, site, Activity::AuditTool, target).await?;
     let limit = site.settings.audit.per_iteration_timeout_minutes.0;
     let findings = match setup_failure {
         Some(finding) => vec![finding],

@@ -12,6 +12,7 @@ use codeybox_runtime::Error;
 
 use crate::{
     crash::{self, Point},
+    lock,
     project::Site,
     worker::Worker,
     workspace::Workspace,
@@ -42,7 +43,8 @@ pub async fn save_edits(worker: &Worker) -> Result<(), Halt> {
 
 /// None if the sandbox is gone, which is then recorded on the item.
 pub async fn reopen(worker: &Worker, sandbox: &SandboxRef) -> Result<Option<Workspace>, Halt> {
-    let workspace = Workspace::reopen(&worker.engine, &worker.config, sandbox)?;
+    let mut workspace = Workspace::reopen(&worker.engine, &worker.engine.config(), sandbox)?;
+    workspace.permit = lock(&worker.permit).take();
     match workspace.layout().await {
         Err(Error::NotFound(cause)) => {
             worker.commit(move |edit| edit.lose_sandbox(&cause)).await?;

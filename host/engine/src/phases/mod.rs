@@ -2,17 +2,24 @@
 
 mod audit;
 mod checkpoint;
+mod control;
 mod merge;
 mod pickup;
 mod push;
 mod turn;
 
 pub use checkpoint::save_edits;
-use codeybox_model::{Edit, FailureKind, Halt, State, WorkItem, item::TurnKind};
+use codeybox_model::{
+    Edit, FailureKind, Halt, State, WorkItem,
+    item::{Job, TurnKind},
+};
 
 use crate::{project::Site, worker::Worker};
 
 pub async fn run(worker: &Worker, item: WorkItem) -> Result<(), Halt> {
+    if let Job::AgentControl(control) = item.job {
+        return control::run(worker, control).await;
+    }
     let site = &Site::of(&worker.engine, &worker.config, &item)?;
     match item.state {
         State::Queued => Box::pin(pickup::run(worker, site, item)).await,

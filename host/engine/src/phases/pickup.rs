@@ -1,15 +1,17 @@
 //! Queued → Working. Whatever can be found wrong before an agent is paid for is found here.
 
-use codeybox_model::{FailureKind, Halt, State, TurnId, WorkItem};
+use codeybox_model::{FailureKind, Halt, State, TurnId, WorkItem, settings::Activity};
 
 use crate::{
     crash::{self, Point},
     project::Site,
     worker::Worker,
+    workspace::placement,
 };
 
 pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem) -> Result<(), Halt> {
     worker.config.agent(&item.agent)?.api()?;
+    placement::members(&worker.config.settings, site.settings, &item, Activity::Work, None)?;
     if item.current_turn().is_some() {
         return worker.commit(|edit| edit.advance(State::Working)).await;
     }

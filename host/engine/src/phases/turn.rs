@@ -7,16 +7,18 @@ use codeybox_model::{
     Edit, FailureKind, Halt, State, TurnId, WorkItem,
     item::{Turn, TurnKind},
     prompt::Prompt,
-    settings::Activity,
 };
+
+use codeybox_store::View;
 
 use super::checkpoint;
 use crate::{
     agent_run::{self, Ended},
     crash::{self, Point},
+    lock,
     project::Site,
     worker::{Worker, within},
-    workspace::{self, Target, Workspace},
+    workspace::{self, Target, Workspace, placement},
 };
 
 pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem, kind: TurnKind) -> Result<(), Halt> {
@@ -26,21 +28,28 @@ pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem, kind: TurnKin
             _ => worker.commit(|edit| edit.advance(State::Queued)).await,
         };
     };
+    let pauses = worker.engine.store.read(|view| view.pauses(chrono::Utc::now())).await?;
+    if let Some(pause) = pauses.of_agent(&item.agent).filter(|_| !turn.finished) {
+        return Err(Halt::AgentPaused(Box::new(pause.clone())));
+    }
     let (workspace, house_rules) = match &turn.sandbox {
         None => prepare(worker, site, turn).await?,
         // It outlived a crash. Its edits are saved first; then the turn goes on in it, with its caches and history.
         Some(sandbox) => {
-            let Some(workspace) = checkpoint::reopen(worker, sandbox).await? else { return Ok(()) };
+            let Some(mut workspace) = checkpoint::reopen(worker, sandbox).await? else { return Ok(()) };
             if turn.finished {
                 return complete(worker, site, turn, workspace).await;
             }
-            if sandbox.provider != worker.config.provider {
+            let (settings, provider) = (&worker.config.settings, Some(sandbox.provider.as_str()));
+            if placement::members(settings, site.settings, &item, kind.activity(), provider).is_err() {
                 return checkpoint::save_edits(worker).await;
             }
             checkpoint::save(worker, &workspace, turn).await?;
+            workspace.permit = Some(placement::place(worker, site.settings, kind.activity(), provider).await?.0);
             (workspace, site.repository.contents(turn.base.as_ref(), site.origin()).await?.house_rules)
         }
     };
+    lock(&worker.permit).clone_from(&workspace.permit);
     let limit = item.work_timeout_minutes.map(|minutes| Duration::from_secs(60 * u64::from(minutes)));
     let limit = limit.or(site.settings.work_timeout_minutes.map(|minutes| minutes.0));
     let limit = limit.unwrap_or(worker.config.settings.default_work_timeout_minutes.0);
@@ -59,7 +68,8 @@ async fn prepare(worker: &Worker, site: &Site<'_>, turn: &Turn) -> Result<(Works
     let edits = turn.checkpoint.as_ref().and_then(|checkpoint| checkpoint.commit.as_ref());
     let target = Target { base: turn.base.as_ref(), head: turn.start.as_ref(), files: edits.or(turn.start.as_ref()) };
     // If Setup fails on the agent's own changes, the agent is the one to mend them.
-    let workspace::Prepared { workspace, house_rules, .. } = workspace::prepare(worker, site, target).await?;
+    let workspace::Prepared { workspace, house_rules, .. } =
+        workspace::prepare(worker, site, turn.kind.activity(), target).await?;
     if turn.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.has_history) {
         checkpoint::restore_history(worker, &workspace).await?;
     }
@@ -72,7 +82,8 @@ async fn prepare(worker: &Worker, site: &Site<'_>, turn: &Turn) -> Result<(Works
 async fn run_agent(worker: &Worker, site: &Site<'_>, workspace: &Workspace, rules: Option<String>) -> Result<(), Halt> {
     let item = worker.item();
     let (id, Some(turn)) = (item.id, &item.turn) else { return Ok(()) };
-    let (task, report) = worker.engine.store.read(move |view| Ok((view.prompt(id)?, view.last_report(id)?))).await?;
+    let read = move |view: &View| Ok((view.item(id)?.prompt_revision, view.prompt(id)?, view.last_report(id)?));
+    let (revision, task, report) = worker.engine.store.read(read).await?;
     let checkpoint = turn.checkpoint.as_ref();
     let prompt = Prompt {
         task: &task,
@@ -85,12 +96,13 @@ async fn run_agent(worker: &Worker, site: &Site<'_>, workspace: &Workspace, rule
     let most = worker.config.settings.pipeline_tuning.agent_session_resume_max_attempts;
     let may_resume =
         checkpoint.is_some_and(|checkpoint| checkpoint.has_history) && most > 0 && turn.interruptions <= most;
-    let mut session = turn.session.clone().filter(|_| may_resume);
-    let activity = if turn.kind == TurnKind::Work { Activity::Work } else { Activity::Rework };
+    let mut session = turn.session.clone().filter(|_| may_resume && turn.prompt_revision == revision);
     loop {
+        let resumed = session.clone();
+        worker.commit(move |edit| edit.agent_runs(revision, resumed)).await?;
         let again = if checkpoint.is_some() { ", resuming an interrupted turn" } else { "" };
         worker.heading(&format!("{}: agent {}{again}", item.state, item.agent));
-        match agent_run::run(worker, site, workspace, activity, prompt.render(), session.clone()).await? {
+        match agent_run::run(worker, site, workspace, turn.kind.activity(), prompt.render(), session.clone()).await? {
             Ended::Success => return Ok(()),
             Ended::HistoryLost if session.take().is_some() => {}
             Ended::HistoryLost => return Err(Halt::failed(FailureKind::Agent, "the agent could not start a session")),
@@ -120,6 +132,7 @@ async fn complete(worker: &Worker, site: &Site<'_>, turn: &Turn, workspace: Work
     let commit = edits.commit.clone();
     worker.commit(|edit| edit.complete_turn(commit)).await?;
     crash::at(Point::TurnRecorded);
+    lock(&worker.permit).take();
     workspace.discard();
     Ok(())
 }

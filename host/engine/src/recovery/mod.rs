@@ -14,14 +14,14 @@ pub async fn start(engine: &Engine) {
     }
     let summary = reaper::sweep(engine).await;
     tracing::info!(recovered = summary.recovered, abandoned = summary.abandoned, "recovery finished");
-    tokio::spawn(engine.stopping.clone().run_until_cancelled_owned(reap_periodically(engine.clone())));
-    tokio::spawn(engine.stopping.clone().run_until_cancelled_owned(clean_periodically(engine.clone())));
+    engine.in_background(reap_periodically(engine.clone()));
+    engine.in_background(clean_periodically(engine.clone()));
 }
 
 async fn reap_periodically(engine: Engine) {
     loop {
         tokio::select! {
-            () = tokio::time::sleep(engine.config().settings.dead_worker.check_interval.0) => {}
+            () = engine.sleep(|settings| settings.dead_worker.check_interval.0) => {}
             () = engine.pool.worker_died.notified() => {}
         }
         reaper::sweep(&engine).await;
@@ -36,6 +36,6 @@ async fn clean_periodically(engine: Engine) {
             Ok(destroyed) => tracing::info!(destroyed, "removed sandboxes that had no owner"),
             Err(halt) => tracing::warn!(error = ?halt.message(), "cannot look for leaked sandboxes"),
         }
-        tokio::time::sleep(engine.config().settings.dead_worker.check_interval.0).await;
+        engine.sleep(|settings| settings.dead_worker.check_interval.0).await;
     }
 }

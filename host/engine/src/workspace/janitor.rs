@@ -13,9 +13,11 @@ pub async fn sweep(engine: &Engine) -> Result<usize, Halt> {
     let rows = engine.store.read(|view| view.sandboxes()).await?;
     let mut suspects: HashMap<_, _> = rows.into_iter().map(|row| (row.sandbox.name, row.sandbox.provider)).collect();
     // The provider is asked too, in case the database is older than the sandboxes, as after a restore.
-    let listed = engine.provider(&config, &config.provider)?.list().await?;
-    let ours = listed.into_iter().filter(|name| name.belongs_to(engine.installation.owner()));
-    suspects.extend(ours.map(|name| (name, config.provider.clone())));
+    for provider in &config.providers_in_use {
+        let listed = engine.provider(&config, provider)?.list().await?;
+        let ours = listed.into_iter().filter(|name| name.belongs_to(engine.installation.owner()));
+        suspects.extend(ours.map(|name| (name, provider.clone())));
+    }
 
     // In this order, because a sandbox passes from this process to an item's record, and is in both meanwhile.
     let live = lock(&engine.workspaces.live).clone();

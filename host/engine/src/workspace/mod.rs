@@ -4,6 +4,7 @@ mod checkout;
 mod home;
 mod janitor;
 mod lines;
+pub mod placement;
 mod prepare;
 mod run;
 mod warm;
@@ -18,7 +19,7 @@ use std::{
 };
 
 use codeybox_git::Submodule;
-use codeybox_model::{FailureKind, Halt, ObjectId, SandboxName, item::SandboxRef};
+use codeybox_model::{FailureKind, Halt, ObjectId, SandboxName, item::SandboxRef, settings::named};
 use codeybox_runtime::{Command, Exit, Health, Layout, Provider, Sandbox, Streams};
 pub use janitor::sweep;
 pub use prepare::{Prepared, Target, prepare};
@@ -32,6 +33,7 @@ use crate::{
     config::{Config, no_longer_configured},
     crash::{self, Point},
     lock,
+    pool::Permit,
 };
 
 /// For our own scripts, which load, capture and archive.
@@ -60,6 +62,10 @@ impl Workspaces {
         self.background.wait().await;
     }
 
+    pub fn forget_health(&self) {
+        lock(&self.health).clear();
+    }
+
     pub async fn discard_all(&self) {
         self.shelf.clear();
         self.close().await;
@@ -68,7 +74,7 @@ impl Workspaces {
 
 impl Engine {
     pub(crate) fn provider(&self, config: &Config, id: &str) -> Result<Provider, Halt> {
-        let provider = config.providers.get(id).ok_or_else(|| no_longer_configured("provider", id))?;
+        let (_, provider) = named(&config.providers, id).ok_or_else(|| no_longer_configured("provider", id))?;
         Ok(self.runtime.provider(&provider.plugin, &provider.needs, provider.settings.clone()))
     }
 
@@ -84,6 +90,8 @@ pub struct Workspace {
     sandbox: Sandbox,
     kept: AtomicBool,
     is_warm: bool,
+    /// Goes back once the sandbox is destroyed. Warm checkouts and spares run nothing, and have none.
+    pub permit: Option<Arc<Permit>>,
     /// The commit whose files are checked out, with their submodules.
     files: Option<ObjectId>,
     submodules: Vec<Submodule>,
@@ -95,7 +103,7 @@ impl Workspace {
     fn adopt(engine: &Engine, sandbox: Sandbox) -> Self {
         lock(&engine.workspaces.live).insert(sandbox.name().clone());
         let (kept, files, submodules) = Default::default();
-        Self { engine: engine.clone(), sandbox, kept, is_warm: false, files, submodules, copied: false }
+        Self { engine: engine.clone(), sandbox, kept, is_warm: false, permit: None, files, submodules, copied: false }
     }
 
     /// An empty sandbox, or a private copy of `source`.
@@ -131,6 +139,10 @@ impl Workspace {
 
     pub async fn layout(&self) -> codeybox_runtime::Result<Layout> {
         self.sandbox.layout().await
+    }
+
+    pub fn provider(&self) -> &Provider {
+        self.sandbox.provider()
     }
 
     fn reference(&self) -> SandboxRef {
@@ -176,7 +188,9 @@ impl Drop for Workspace {
             lock(&engine.workspaces.live).remove(sandbox.name());
             return;
         };
+        let permit = self.permit.take();
         let destroy = async move {
+            let _permit = permit;
             if let Err(halt) = destroy(&engine, &sandbox, is_warm).await {
                 tracing::warn!(sandbox = %sandbox.name(), error = ?halt.message(), "cannot destroy it yet");
             }

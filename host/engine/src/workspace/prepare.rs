@@ -7,7 +7,7 @@ use codeybox_model::{
     BranchName, FailureKind, Halt, ObjectId,
     audit::Finding,
     network::{Destination, Policy},
-    settings::{Activity, NetworkProfiles, Setup},
+    settings::{Activity, Setup},
     text::Excerpt,
 };
 use codeybox_runtime::Provider;
@@ -16,6 +16,7 @@ use sha2::{Digest, Sha256};
 use super::{
     Tool, Workspace,
     checkout::Position,
+    placement,
     run::Verdict,
     warm::{self, Label, Wanted},
 };
@@ -41,10 +42,15 @@ pub struct Prepared {
     pub setup_failure: Option<Finding>,
 }
 
-pub async fn prepare(worker: &Worker, site: &Site<'_>, target: Target<'_>) -> Result<Prepared, Halt> {
+pub async fn prepare(
+    worker: &Worker,
+    site: &Site<'_>,
+    activity: Activity,
+    target: Target<'_>,
+) -> Result<Prepared, Halt> {
     let (item, repository, setup) = (worker.item(), &site.repository, site.settings.setup.as_ref());
     let (branch, key_files) = (base_branch(&item)?, setup.map_or(&[][..], |setup| &setup.key_files));
-    let provider = usable_provider(worker, site).await?;
+    let (permit, provider) = placement::place(worker, site.settings, activity, None).await?;
     let (Contents { submodules, house_rules }, base_keys) = tokio::try_join!(
         repository.contents(target.base, site.origin()),
         repository.objects_at(target.base, key_files)
@@ -56,6 +62,7 @@ pub async fn prepare(worker: &Worker, site: &Site<'_>, target: Target<'_>) -> Re
         Label { project: item.project_id.clone(), branch: branch.clone(), provider: provider.id().into(), setup_key };
     let wanted = Wanted { label, repository: repository.clone(), base: target.base.cloned(), submodules };
     let (mut workspace, hosts) = warm::take(worker, site, &provider, &wanted).await?;
+    workspace.permit = Some(permit);
 
     // Work can only remove submodules, since no change to .gitmodules is accepted.
     let submodules = match wanted.submodules.is_empty() || target.head == target.base {
@@ -75,19 +82,6 @@ pub async fn prepare(worker: &Worker, site: &Site<'_>, target: Target<'_>) -> Re
         None => None,
     };
     Ok(Prepared { workspace, house_rules, setup_failure })
-}
-
-async fn usable_provider(worker: &Worker, site: &Site<'_>) -> Result<Provider, Halt> {
-    let provider = worker.engine.provider(&worker.config, &worker.config.provider)?;
-    let confines_network = worker.engine.health(&provider).await?.confines_network;
-    if !confines_network && site.settings.network_profiles != NetworkProfiles::default() {
-        let message = format!(
-            "provider {} cannot enforce a network profile; use one that can, or remove the project's NetworkProfiles",
-            provider.id()
-        );
-        return Err(Halt::failed(FailureKind::Configuration, message));
-    }
-    Ok(provider)
 }
 
 /// Checks out the base and runs Setup on it. Returns the hosts that Setup reached.

@@ -1,6 +1,6 @@
 //! Running what nobody trusts: an agent, a gate or Setup, with the gateway as its only network.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, sync::atomic::Ordering, time::Duration};
 
 use codeybox_model::{
     FailureKind, Halt,
@@ -10,14 +10,16 @@ use codeybox_model::{
     settings::{Activity, Argv, Span},
     text::Excerpt,
 };
-use codeybox_runtime::{Command, Connection, Exit, GATEWAY_PLACEHOLDER, Role, Source, Streams, is_installed};
+use codeybox_runtime::{Command, Exit, GATEWAY_PLACEHOLDER, Role, Signal, Source, Streams, is_installed};
 use tokio::{
     io::{AsyncRead, duplex},
     sync::mpsc,
 };
 
+use tokio_util::io::InspectWriter;
+
 use super::{Workspace, lines};
-use crate::{config::ApiAccess, worker::Worker};
+use crate::{config::ApiAccess, stuck::Signs, worker::Worker};
 
 /// How much of a failed command's output goes back to the agent.
 const MAX_FEEDBACK_BYTES: usize = 32 << 10;
@@ -26,7 +28,9 @@ const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "
 /// Tests start servers of their own on the sandbox's loopback.
 const NOT_PROXIED: &str = "localhost,127.0.0.1,::1";
 
-pub struct Job {
+pub struct Job<'a> {
+    /// Where to count for the stuck probe, if one watches.
+    pub signs: Option<&'a Signs>,
     pub command: Command,
     pub activity: Activity,
     pub policy: Policy,
@@ -58,11 +62,11 @@ impl Workspace {
     pub async fn run(
         &self,
         worker: &Worker,
-        job: Job,
+        job: Job<'_>,
         stdin: impl AsyncRead + Unpin,
         output: mpsc::Sender<(Source, String)>,
     ) -> Result<Ran, Halt> {
-        let Job { mut command, activity, policy, api } = job;
+        let Job { mut command, activity, policy, api, signs } = job;
         let (pass, mut refusals) = self.engine.gateway.open(policy, api.as_ref().map(|api| api.upstream.clone()));
         let item = worker.item();
         let mut set = |name: &str, value: &str| command.env.push((name.into(), value.into()));
@@ -78,7 +82,14 @@ impl Workspace {
 
         let ((stdout, out), (stderr, err)) = (duplex(PIPE_BYTES), duplex(PIPE_BYTES));
         let exec = async {
-            let serve = |connection: Connection| pass.serve(connection.stream, connection.forwarded_port);
+            let serve = |signal| match signal {
+                Signal::Vitals(vitals) => signs.iter().for_each(|signs| _ = signs.vitals.send_replace(vitals)),
+                Signal::Connected { stream, forwarded_port } => {
+                    let received = signs.map(|signs| signs.bytes_received.clone()).unwrap_or_default();
+                    let count = move |bytes: &[u8]| _ = received.fetch_add(bytes.len() as u64, Ordering::Relaxed);
+                    pass.serve(InspectWriter::new(stream, count), forwarded_port);
+                }
+            };
             let exit = Box::pin(self.sandbox.exec(command, Streams { stdin, stdout, stderr }, serve)).await;
             let reached = pass.reached();
             // Ends `refusals`, once its connections have closed.
@@ -100,7 +111,13 @@ impl Workspace {
 
     pub async fn run_tool(&self, worker: &Worker, tool: Tool<'_>) -> Result<Verdict, Halt> {
         let Tool { name, argv, activity, policy, limit } = tool;
-        let job = Job { command: Command::new(Role::Untrusted, argv.words().into()), activity, policy, api: None };
+        let job = Job {
+            command: Command::new(Role::Untrusted, argv.words().into()),
+            activity,
+            policy,
+            api: None,
+            signs: None,
+        };
         let (output, mut batches) = mpsc::channel::<(Source, String)>(1);
         let mut feedback = Excerpt::new(MAX_FEEDBACK_BYTES);
         let read = async {

@@ -190,7 +190,7 @@ pub async fn restore(engine: &Engine) -> codeybox_store::Result<()> {
     for row in engine.store.read(|view| view.sandboxes()).await? {
         let Some(WarmRecord { project, branch, setup_key, commit, hosts, boot_id }) = row.warm else { continue };
         let usable = boot_id == engine.installation.process.boot_id
-            && row.sandbox.provider == config.provider
+            && config.providers_in_use.contains(&row.sandbox.provider)
             && config.settings.project(&project).is_some()
             && engine.repository_path(&project).exists();
         if let (true, Ok(provider)) = (usable, engine.provider(&config, &row.sandbox.provider)) {

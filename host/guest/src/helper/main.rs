@@ -3,6 +3,7 @@
 mod children;
 mod launch;
 mod run;
+mod vitals;
 
 use std::process::ExitCode;
 

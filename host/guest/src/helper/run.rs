@@ -25,14 +25,14 @@ use tokio::{
     task::{JoinSet, spawn_blocking},
 };
 
-use crate::children;
+use crate::{children, vitals};
 
 const MAX_START_BYTES: usize = 16 << 20;
 
 pub fn main() -> io::Result<()> {
     children::withhold_inherited_descriptors()?;
     children::adopt_all()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
     let result = runtime.block_on(serve());
     children::kill_all();
     // Dropping the runtime waits for the thread that reaps the children.
@@ -59,18 +59,31 @@ async fn serve() -> io::Result<()> {
 async fn launch(start: Start, link: &Link, relays: &mut JoinSet<()>) -> Result<Child, Exit> {
     let failed = |what: String| move |error| Exit::NotStarted(format!("cannot {what}: {error}"));
     let relay = Relay::new(link);
+    let mut relay_ports = Vec::new();
     for port in start.forwarded_ports {
         // Where the sandbox shares the host's network, the port is taken by the very server that it leads to.
         if let Ok(listener) = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await {
             relays.spawn(relay.clone().run(listener, Some(port)));
+            relay_ports.push(port);
         }
     }
     let mut gateway = String::from(GATEWAY_PLACEHOLDER);
     if start.gateway {
         let listener =
             TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failed("listen on loopback".into()))?;
-        gateway = format!("http://{}", listener.local_addr().map_err(failed("listen on loopback".into()))?);
+        let address = listener.local_addr().map_err(failed("listen on loopback".into()))?;
+        gateway = format!("http://{address}");
         relays.spawn(relay.run(listener, None));
+        relay_ports.push(address.port());
+    }
+    if let Some(interval) = start.sample_interval {
+        let link = link.clone();
+        relays.spawn(async move {
+            loop {
+                tokio::time::sleep(interval).await;
+                let _ = link.tell(&Report::Vitals(vitals::sample(&relay_ports))).await;
+            }
+        });
     }
     let fill = |text: &String| text.replace(GATEWAY_PLACEHOLDER, &gateway);
 

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use super::{Failure, WorkItem};
+use super::{Failure, Job, Standing, WorkItem};
 use crate::{
     State, Time, WorkerId,
     audit::Report,
@@ -58,6 +58,9 @@ impl Edit {
         if ready {
             self.item.holder = Some(worker);
             self.item.lease += 1;
+            if !self.is_housekeeping() && !matches!(self.job, Job::AgentControl(_)) {
+                (self.item.standing, self.item.counted, self.item.budget_deferred) = (Standing::InFlight, true, false);
+            }
             self.item.waiting_for = (self.state == State::Queued).then(|| "the repository to be fetched".into());
         }
         ready
@@ -69,16 +72,20 @@ impl Edit {
 
     /// Leaving the active states also lets go of the worker.
     pub(crate) fn enter(&mut self, state: State) {
+        self.enter_with(state, Event::Entered { state, from_state: Some(self.state) });
+    }
+
+    pub(crate) fn enter_with(&mut self, state: State, announcement: Event) {
         let from = std::mem::replace(&mut self.item.state, state);
         self.item.updated_at = self.now;
         self.item.waiting_for = None;
         self.item.wake_at = None;
         self.item.resume_in = None;
         if !state.is_active() {
-            self.item.holder = None;
+            (self.item.holder, self.item.standing) = (None, Standing::Outside);
         }
         if from != state {
-            self.emit(Event::Entered { state, from_state: Some(from) });
+            self.emit(announcement);
         }
     }
 

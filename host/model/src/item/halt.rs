@@ -5,9 +5,10 @@ use std::time::Duration;
 use super::{Edit, Failure, FailureKind};
 use crate::{
     State, Time, after,
-    event::Event,
+    event::{Event, Stuck},
+    pause::Pause,
     recovery::boundary,
-    settings::{Jitter, Settings, TransientRetry},
+    settings::{Jitter, Settings, TransientRetry, WorkerPool},
     spoken,
     text::Excerpt,
 };
@@ -32,6 +33,14 @@ pub enum Halt {
     /// A push did not get through, and may yet.
     PushFailed(String),
     DiskFull(String),
+    /// The pickup achieved nothing, and the next one may.
+    NoProgress(String),
+    /// `retries` is how often the project lets such a turn start again by itself.
+    Stuck {
+        stuck: Stuck,
+        retries: u32,
+    },
+    AgentPaused(Box<Pause>),
     Cancelled,
     /// The service is stopping. It costs the item nothing.
     Shutdown,
@@ -42,6 +51,7 @@ pub enum Halt {
 #[derive(Debug, Clone)]
 pub struct RetryPolicy {
     transient: TransientRetry,
+    pool: WorkerPool,
     quota_pause: Duration,
     push_attempts: u32,
     push_backoff: Duration,
@@ -53,6 +63,7 @@ impl RetryPolicy {
     pub fn new(settings: &Settings, chance: f64) -> Self {
         Self {
             transient: settings.auto_retry_on_transient_failure.clone(),
+            pool: settings.worker_pool.clone(),
             quota_pause: settings.pipeline_tuning.default_quota_failure_pause.0,
             push_attempts: settings.upstream_push_max_attempts,
             push_backoff: settings.upstream_push_backoff_seconds.0,
@@ -80,8 +91,10 @@ impl Halt {
             | Self::Transient(message)
             | Self::Quota { message, .. }
             | Self::PushFailed(message)
+            | Self::NoProgress(message)
             | Self::DiskFull(message) => Some(message),
-            Self::Cancelled | Self::Shutdown | Self::Fenced => None,
+            Self::Stuck { .. } => Some("the agent was stuck"),
+            Self::AgentPaused(_) | Self::Cancelled | Self::Shutdown | Self::Fenced => None,
         }
     }
 
@@ -90,6 +103,7 @@ impl Halt {
         | Self::Transient(message)
         | Self::Quota { message, .. }
         | Self::PushFailed(message)
+        | Self::NoProgress(message)
         | Self::DiskFull(message) = &mut self
         {
             *message = change(message);
@@ -114,6 +128,9 @@ impl Edit {
             Halt::Transient(message) => self.retry_later(message, policy),
             Halt::Quota { message, resets_at } => self.await_quota(message, resets_at, policy),
             Halt::PushFailed(message) => self.push_later(message, policy),
+            Halt::NoProgress(message) => self.back_off(message, &policy.pool),
+            Halt::Stuck { stuck, retries } => self.unstick(stuck, retries),
+            Halt::AgentPaused(pause) => self.await_agent(&pause),
             Halt::DiskFull(message) => {
                 self.emit(Event::DiskDeferred { reason: message.clone() });
                 let failure = Failure { kind: FailureKind::Infrastructure, message };
@@ -174,6 +191,40 @@ impl Edit {
         let until = until.max(after(self.now, SHORTEST_QUOTA_WAIT));
         let what = format!("the quota of agent {} to reset", self.agent);
         self.park(State::WaitingForQuotaReset, Failure { kind: FailureKind::Quota, message }, until, &what);
+    }
+
+    fn back_off(&mut self, message: String, pool: &WorkerPool) {
+        self.item.retries.no_progress += 1;
+        let count = self.retries.no_progress;
+        if count >= pool.max_no_progress_redispatches {
+            let message = format!("{count} pickups in a row made no progress: {message}");
+            return self.end(State::Failed, Failure { kind: FailureKind::Infrastructure, message });
+        }
+        let delay = pool.no_progress_backoff_base.0.saturating_mul(2_u32.saturating_pow(count - 1));
+        let until = after(self.now, delay.min(pool.no_progress_backoff_max.0));
+        self.enter(boundary(self.state));
+        self.sleep(until, format!("another pickup at {}, since the last made no progress: {message}", spoken(until)));
+    }
+
+    fn unstick(&mut self, stuck: Stuck, retries: u32) {
+        let message = format!(
+            "the agent was stuck, and was killed after {} s with no CPU use, traffic or output. Its edits are kept; \
+             retry it, or raise Audit.StuckThresholdMinutes",
+            stuck.stuck_seconds
+        );
+        self.emit(Event::KilledByStuckProbe(stuck.clone()));
+        self.emit(Event::AgentStuck { stuck, killed: true });
+        if self.retries.stuck >= retries {
+            return self.end(State::Failed, Failure { kind: FailureKind::Agent, message });
+        }
+        self.item.retries.stuck += 1;
+        let has_edits = self.sandbox().is_some() || self.newest_edits() != self.work;
+        self.enter(match self.state {
+            State::Working => State::Queued,
+            // Auditing again would leave the rework's edits behind.
+            State::Reworking if !has_edits => State::WorkComplete,
+            other => boundary(other),
+        });
     }
 
     fn push_later(&mut self, message: String, policy: &RetryPolicy) {

@@ -4,11 +4,16 @@
 
 mod edit;
 mod halt;
+mod job;
 mod operator;
 mod progress;
+mod queueing;
+
+use std::collections::BTreeMap;
 
 pub use edit::{Attachment, Edit};
 pub use halt::{Halt, RetryPolicy};
+pub use job::{AgentControl, ControlAction, Job, LEGACY_NAMESPACE, external_ids};
 pub use operator::RetryFrom;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +30,13 @@ pub struct WorkItem {
     pub project_id: ProjectId,
     pub title: String,
     pub prompt_revision: u32,
+    pub job: Job,
+    pub external_ids: BTreeMap<String, String>,
+    /// A route key: an agent's name, or `name/instance`.
     pub agent: String,
+    pub required_capabilities: Vec<String>,
+    pub depends_on: Vec<ItemId>,
+    pub unmet_dependencies: Vec<ItemId>,
     pub repository_url: String,
     /// Unset until pickup when neither the caller nor the project names one.
     pub base_branch: Option<BranchName>,
@@ -53,6 +64,11 @@ pub struct WorkItem {
     pub wake_at: Option<Time>,
     /// Where a parked item goes on.
     pub resume_in: Option<State>,
+    pub standing: Standing,
+    /// Its start has been counted against the project's budget.
+    pub counted: bool,
+    /// It has been announced that the budget holds it back.
+    pub budget_deferred: bool,
 
     pub turn: Option<Turn>,
     pub work: Option<Work>,
@@ -60,6 +76,16 @@ pub struct WorkItem {
     pub landing: Landing,
     pub retries: Retries,
     pub refused_hosts: Vec<RefusedHost>,
+}
+
+/// Where an item stands with its project's gates.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Standing {
+    Outside,
+    /// A refactor whose turn has come. It keeps others from starting while those in flight end.
+    Draining,
+    /// Picked up, and neither parked nor ended since.
+    InFlight,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -97,6 +123,7 @@ pub struct Cancellation {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum CancellationSource {
     OperatorRequested,
+    ParentCascaded,
 }
 
 /// An agent's turn whose edits are not on the work branch yet.
@@ -113,6 +140,8 @@ pub struct Turn {
     pub sandbox: Option<SandboxRef>,
     /// The agent finished, and only capturing is left.
     pub finished: bool,
+    /// The revision of the prompt that the agent last ran with.
+    pub prompt_revision: u32,
     /// The CLI's own name for its conversation.
     pub session: Option<String>,
     pub checkpoint: Option<Checkpoint>,
@@ -183,6 +212,8 @@ pub struct MergeAttempt {
 #[serde(rename_all = "camelCase")]
 pub struct Retries {
     pub recoveries: u32,
+    pub stuck: u32,
+    pub no_progress: u32,
     pub quota: u32,
     pub quota_reset_at: Option<Time>,
     pub transient: u32,
@@ -199,6 +230,13 @@ pub struct RefusedHost {
 }
 
 impl TurnKind {
+    pub fn activity(self) -> Activity {
+        match self {
+            Self::Work => Activity::Work,
+            Self::Rework => Activity::Rework,
+        }
+    }
+
     pub fn state(self) -> State {
         match self {
             Self::Work => State::Working,
@@ -210,7 +248,23 @@ impl TurnKind {
 impl WorkItem {
     /// A worker could take it now, to run its next phase or to save edits that are still in a sandbox.
     pub fn is_ready(&self) -> bool {
-        self.holder.is_none() && self.wake_at.is_none() && (self.state.is_active() || self.sandbox().is_some())
+        let may_run = self.state.is_active() && self.unmet_dependencies.is_empty();
+        self.holder.is_none() && self.wake_at.is_none() && (may_run || self.is_housekeeping())
+    }
+
+    /// A worker would only save edits or see a cancel through, which no pause or budget holds up.
+    pub fn is_housekeeping(&self) -> bool {
+        if self.state.is_active() { self.cancellation.is_some() } else { self.sandbox().is_some() }
+    }
+
+    /// Its next phase runs the agent.
+    pub fn needs_agent(&self) -> bool {
+        matches!(self.state, State::Queued | State::Working | State::Reworking)
+            && !matches!(self.job, Job::AgentControl(_))
+    }
+
+    pub fn external_id(&self) -> Option<&String> {
+        self.external_ids.get(LEGACY_NAMESPACE)
     }
 
     pub fn sandbox(&self) -> Option<&SandboxRef> {
@@ -234,7 +288,8 @@ impl WorkItem {
 
     /// The message of a commit made for this item. `agent` is its kind, with the model if one is set.
     pub fn commit_message(&self, subject: &str, agent: &str) -> String {
-        let Self { id, title, prompt_revision, .. } = self;
+        let Self { id, title, .. } = self;
+        let prompt_revision = self.turn.as_ref().map_or(self.prompt_revision, |turn| turn.prompt_revision);
         format!(
             "{subject}: {title}\n\nCodeyBox-WorkItem: {id}\nCodeyBox-Agent: {agent}\n\
              CodeyBox-Prompt-Revision: {prompt_revision}\nCo-Authored-By: CodeyBox <noreply@codeybox.invalid>\n"

@@ -68,6 +68,50 @@ impl Edit {
         if self.holder.is_some() {
             return Err(Refusal::Conflict("the item's edits are being saved; try again in a moment".into()));
         }
+        let actual = self.start_again(from);
+        self.emit(Event::Retried { from: actual.to_string() });
+        Ok(actual)
+    }
+
+    /// Like a retry, but only for a cancelled item, and never from another phase than the one asked for.
+    pub fn resume(&mut self, from: RetryFrom, reason: Option<String>) -> Result<(), Refusal> {
+        if self.state != State::Cancelled || self.holder.is_some() {
+            return Err(Refusal::Conflict(format!("the item is {}; only a cancelled item can be resumed", self.state)));
+        }
+        if from != RetryFrom::Work && self.work.is_none() {
+            return Err(Refusal::Gone(format!("the item has no work branch to {from}; resume it from work")));
+        }
+        self.start_again(Some(from));
+        self.emit(Event::Resumed { from: from.to_string(), reason });
+        Ok(())
+    }
+
+    pub fn uncancel(&mut self) -> Result<(), Refusal> {
+        let cascaded = self.cancellation.as_ref().is_some_and(|why| why.source == CancellationSource::ParentCascaded);
+        if !cascaded || self.state != State::Cancelled {
+            return Err(Refusal::Conflict(
+                "only an item that was cancelled along with its parent can be uncancelled".into(),
+            ));
+        }
+        self.start_again(Some(RetryFrom::Work));
+        Ok(())
+    }
+
+    pub fn abandon(&mut self) -> Result<(), Refusal> {
+        if self.holder.is_some() || self.state == State::Done || (self.state.is_active() && self.state != State::Queued)
+        {
+            return Err(Refusal::Conflict(format!(
+                "the item is {}; one in flight or done cannot be abandoned",
+                self.state
+            )));
+        }
+        self.item.cancellation = None;
+        let failure = Failure { kind: FailureKind::Other, message: "abandoned by the operator".into() };
+        self.end(State::AbandonedAfterRecoveryAttempts, failure);
+        Ok(())
+    }
+
+    fn start_again(&mut self, from: Option<RetryFrom>) -> RetryFrom {
         let turn = self.turn.as_ref().map(|turn| turn.kind);
         let to = match (from, turn) {
             _ if self.work.is_none() => State::Queued,
@@ -84,9 +128,8 @@ impl Edit {
             item.landing.merge_sha = None;
         }
         self.with_turn(|turn| turn.interruptions = 0);
-        let actual = RetryFrom::of(to);
-        self.emit(Event::Retried { from: actual.to_string() });
+        self.item.counted &= to != State::Queued || self.turn.is_some();
         self.enter(to);
-        Ok(actual)
+        RetryFrom::of(to)
     }
 }

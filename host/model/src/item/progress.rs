@@ -18,6 +18,7 @@ impl Turn {
             start,
             sandbox: None,
             finished: false,
+            prompt_revision: 0,
             session: None,
             checkpoint: None,
             interruptions: 0,
@@ -55,6 +56,17 @@ impl Edit {
         self.item.failure = None;
         self.item.waiting_for = None;
         self.with_turn(|turn| turn.sandbox = Some(sandbox));
+    }
+
+    /// `session` is the one that it resumes, if any.
+    pub fn agent_runs(&mut self, prompt_revision: u32, session: Option<String>) {
+        self.item.retries.no_progress = 0;
+        self.with_turn(|turn| (turn.prompt_revision, turn.session) = (prompt_revision, session));
+    }
+
+    /// A control item has done its one thing.
+    pub fn complete_control(&mut self) {
+        self.enter(State::Done);
     }
 
     pub fn set_session(&mut self, session: Option<String>) {
@@ -192,6 +204,7 @@ impl Edit {
     fn made_progress(&mut self) {
         self.item.failure = None;
         self.item.retries.transient = 0;
+        self.item.retries.no_progress = 0;
         self.item.retries.transient_since = None;
         self.item.retries.quota_reset_at = None;
     }

@@ -1,26 +1,5 @@
 //! Everything that an operator can set. `docs/settings.md` describes each key.
 
-pub mod layers;
-pub mod lenient;
-mod project;
-mod span;
-mod validate;
-
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
-
-pub use project::*;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
-pub use span::{Minutes, Seconds, Span};
-use url::Url;
-
-use crate::{ProjectId, network::HostRule};
-
-pub const DEFAULT_URL: &str = "http://127.0.0.1:5000";
-
 /// Declares a section whose every key has a default, with the default beside the key.
 macro_rules! section {
     ($(#[$doc:meta])* $name:ident { $($(#[$key_doc:meta])* $key:ident: $type:ty = $default:expr),* $(,)? }) => {
@@ -37,6 +16,30 @@ macro_rules! section {
     };
 }
 
+pub mod flat;
+pub mod layers;
+pub mod lenient;
+mod pool;
+mod project;
+mod span;
+mod validate;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+pub use pool::*;
+pub use project::*;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+pub use span::{Minutes, Seconds, Span};
+use url::Url;
+
+use crate::{ProjectId, network::HostRule};
+
+pub const DEFAULT_URL: &str = "http://127.0.0.1:5000";
+
 section!(Settings {
     urls: String = DEFAULT_URL.into(),
     /// The address under which a reverse proxy offers the API.
@@ -52,6 +55,8 @@ section!(Settings {
     sandbox_network_profiles: BTreeMap<String, NetworkProfile> = BTreeMap::new(),
     plugins: BTreeMap<String, PluginEntry> = BTreeMap::new(),
     agents: BTreeMap<String, AgentEntry> = BTreeMap::new(),
+    agent_instances: Vec<AgentInstance> = Vec::new(),
+    sandbox_classes: Vec<SandboxClass> = Vec::new(),
 
     /// Already folded into each of `projects`.
     defaults: Map<String, Value> = Map::new(),
@@ -62,6 +67,11 @@ section!(Settings {
     upstream_push_backoff_seconds: Seconds = Seconds::new(15),
     concurrency: Option<u32> = None,
     worker_pool: WorkerPool = WorkerPool::default(),
+    worker_pool_health_watchdog: Watchdog = Watchdog::default(),
+    stuck_probe: StuckProbe = StuckProbe::default(),
+    sqlite_write_gate: WriteGate = WriteGate::default(),
+    sqlite_maintenance: Maintenance = Maintenance::default(),
+    retention: Retention = Retention::default(),
     dead_worker: DeadWorker = DeadWorker::default(),
     shutdown: Shutdown = Shutdown::default(),
     pipeline_tuning: PipelineTuning = PipelineTuning::default(),
@@ -85,8 +95,6 @@ section!(AgentEntry {
     config: Map<String, Value> = Map::new(),
 });
 
-section!(WorkerPool { max_concurrent_workers: Option<u32> = None, });
-
 section!(DeadWorker {
     heartbeat_interval: Span = Span::seconds(15),
     dead_worker_threshold: Span = Span::seconds(90),
@@ -101,6 +109,7 @@ section!(PipelineTuning {
     default_quota_failure_pause: Span = Span::seconds(300),
     merge_landing_max_attempts: u32 = 3,
     auditor_absolute_timeout: Span = Span::seconds(1800),
+    sandbox_permit_wait_warning_threshold: Span = Span::seconds(300),
 });
 
 section!(TransientRetry {
@@ -131,10 +140,6 @@ impl Settings {
 
     pub fn project(&self, id: &ProjectId) -> Option<&Project> {
         self.projects.iter().find(|project| project.id == *id)
-    }
-
-    pub fn max_workers(&self) -> u32 {
-        self.worker_pool.max_concurrent_workers.or(self.concurrency).unwrap_or(1)
     }
 
     /// The hosts that the operator listed for this activity, if they named a profile for it.
@@ -247,6 +252,12 @@ mod tests {
             (r#""Concurrency": 0"#.into(), "Concurrency must be"),
             (r#""Defaults": {"Agnet": "x"}"#.into(), "CodeyBox.Defaults: 'Agnet' is not supported"),
             (r#""DeadWorker": {"HeartbeatInterval": "31s"}"#.into(), "at least 3 times HeartbeatInterval"),
+            (
+                r#""Concurrency": 4, "WorkerPool": {"MaxConcurrentSandboxes": 6}"#.into(),
+                "at least 8, twice MaxConcurrentWorkers",
+            ),
+            (r#""SqliteMaintenance": {"VacuumTimeout": "51s"}"#.into(), "must be at most 50s"),
+            (r#""SqliteWriteGate": {"AcquisitionTimeout": "31s"}"#.into(), "at most 30s"),
             (project(r#""Setup": {"Argv": "npm ci"}"#), "CodeyBox.Projects[0].Setup.Argv: expected a list"),
             (project(r#""Upstream": {"Kind": "svn"}"#), "'svn' is not supported; use one of noop, git-generic"),
             (project(r#""Upstream": {"GenericUrl": "/b"}"#), "set Upstream.Kind"),

@@ -26,6 +26,8 @@ pub struct Project {
     pub upstream: Upstream,
     #[serde(default)]
     pub network_profiles: NetworkProfiles,
+    #[serde(default)]
+    pub budget: Budget,
 }
 
 pub fn default_agent() -> String {
@@ -78,25 +80,21 @@ fn default_setup_timeout() -> Minutes {
     Minutes::new(30)
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase", default)]
-pub struct Audit {
-    pub max_iterations: u32,
-    pub per_iteration_timeout_minutes: Minutes,
-    pub stop_on_first_failure: bool,
-    pub custom: Vec<Auditor>,
-}
+section!(Audit {
+    max_iterations: u32 = 3,
+    per_iteration_timeout_minutes: Minutes = Minutes::new(120),
+    stop_on_first_failure: bool = false,
+    custom: Vec<Auditor> = Vec::new(),
+    /// Zero turns the stuck probe off.
+    stuck_threshold_minutes: Minutes = Minutes::new(10),
+    auto_retry_on_stuck: bool = false,
+    max_stuck_retries: u32 = 2,
+});
 
-impl Default for Audit {
-    fn default() -> Self {
-        Self {
-            max_iterations: 3,
-            per_iteration_timeout_minutes: Minutes::new(120),
-            stop_on_first_failure: false,
-            custom: Vec::new(),
-        }
-    }
-}
+section!(
+    /// Zero is no limit.
+    Budget { max_items_per_hour: u32 = 0, max_items_per_day: u32 = 0, max_concurrent_for_project: u32 = 0 }
+);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]

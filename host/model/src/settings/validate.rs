@@ -4,7 +4,7 @@ use std::{collections::HashSet, time::Duration};
 
 use strum::IntoEnumIterator;
 
-use super::{Activity, Project, Settings, UpstreamKind, named};
+use super::{Activity, Project, Settings, Span, UpstreamKind, named};
 use crate::ids::is_word;
 
 fn require(holds: bool, complaint: impl Into<String>) -> Result<(), String> {
@@ -29,7 +29,11 @@ fn distinct<'a>(what: &str, names: impl IntoIterator<Item = &'a str>) -> Result<
 impl Settings {
     pub(super) fn validate(&self) -> Result<(), String> {
         self.listen_urls()?;
-        self.validate_limits().and_then(|()| self.validate_names()).map_err(|error| format!("CodeyBox.{error}"))?;
+        self.validate_limits()
+            .and_then(|()| self.validate_pool())
+            .and_then(|()| self.validate_store())
+            .and_then(|()| self.validate_names())
+            .map_err(|error| format!("CodeyBox.{error}"))?;
         self.projects.iter().enumerate().try_for_each(|(index, project)| {
             self.validate_project(project).map_err(|error| format!("CodeyBox.Projects[{index}].{error}"))
         })
@@ -62,7 +66,74 @@ impl Settings {
         require(multiplier >= 1.0, "AutoRetryOnTransientFailure.Multiplier must be 1 or more")
     }
 
+    fn validate_pool(&self) -> Result<(), String> {
+        let (pool, watchdog, fewest) = (&self.worker_pool, &self.worker_pool_health_watchdog, self.fewest_sandboxes());
+        at_least_one(&[("WorkerPool.MaxNoProgressRedispatches", pool.max_no_progress_redispatches)])?;
+        above_zero(&[
+            ("WorkerPool.NoProgressBackoffBase", pool.no_progress_backoff_base.0),
+            ("WorkerPool.NoProgressBackoffMax", pool.no_progress_backoff_max.0),
+            ("WorkerPoolHealthWatchdog.CheckInterval", watchdog.check_interval.0),
+            ("WorkerPoolHealthWatchdog.OrphanedSlotMaxAge", watchdog.orphaned_slot_max_age.0),
+            ("StuckProbe.SampleInterval", self.stuck_probe.sample_interval.0),
+        ])?;
+        let enough = |what: &str, count: u32| {
+            require(count >= fewest, format!("{what} ({count}) must be at least {fewest}, twice MaxConcurrentWorkers"))
+        };
+        enough("WorkerPool.MaxConcurrentSandboxes", pool.max_concurrent_sandboxes.unwrap_or(fewest))?;
+        let members = self.sandbox_members();
+        require(
+            self.sandbox_classes.iter().all(|class| !class.members.is_empty()),
+            "SandboxClasses: each needs a member",
+        )?;
+        distinct("SandboxClasses", self.sandbox_classes.iter().map(|class| class.id.as_str()))?;
+        distinct("SandboxClasses.Members", members.iter().map(|member| member.member_id.as_str()))?;
+        members.iter().try_for_each(|member| {
+            enough(&format!("SandboxClasses: the Capacity of member '{}'", member.member_id), member.capacity)
+        })
+    }
+
+    fn validate_store(&self) -> Result<(), String> {
+        let (gate, maintenance, retention) = (&self.sqlite_write_gate, &self.sqlite_maintenance, &self.retention);
+        let timeouts = self.worker_pool.max_consecutive_dispatch_gate_timeouts_before_escalation;
+        at_least_one(&[("WorkerPool.MaxConsecutiveDispatchGateTimeoutsBeforeEscalation", timeouts)])?;
+        above_zero(&[
+            ("SqliteWriteGate.AcquisitionTimeout", gate.acquisition_timeout.0),
+            ("SqliteWriteGate.MaxHoldDuration", gate.max_hold_duration.0),
+            ("SqliteMaintenance.CheckInterval", maintenance.check_interval.0),
+            ("SqliteMaintenance.VacuumTimeout", maintenance.vacuum_timeout.0),
+            ("Retention.Events", retention.events.0),
+            ("Retention.Logs", retention.logs.0),
+            ("Retention.IdempotencyKeys", retention.idempotency_keys.0),
+            ("Retention.CheckInterval", retention.check_interval.0),
+        ])?;
+        for (key, holds, range) in [
+            ("AcquisitionTimeout", gate.acquisition_timeout <= Span::seconds(30), "at most 30s"),
+            ("MaxHoldDuration", gate.max_hold_duration <= Span::seconds(300), "at most 5m"),
+            ("MaxQueuedWaiters", (1..=4096).contains(&gate.max_queued_waiters), "from 1 to 4096"),
+            (
+                "MaxConcurrentReadConnections",
+                (1..=128).contains(&gate.max_concurrent_read_connections),
+                "from 1 to 128",
+            ),
+        ] {
+            require(holds, format!("SqliteWriteGate.{key} must be {range}"))?;
+        }
+        let window = Span(gate.acquisition_timeout.0.saturating_mul(timeouts));
+        require(
+            !maintenance.enabled || maintenance.vacuum_timeout <= window,
+            format!(
+                "SqliteMaintenance.VacuumTimeout must be at most {window}, which is SqliteWriteGate.AcquisitionTimeout \
+                 times WorkerPool.MaxConsecutiveDispatchGateTimeoutsBeforeEscalation; lower it, or raise one of those"
+            ),
+        )
+    }
+
     fn validate_names(&self) -> Result<(), String> {
+        let routes: Vec<_> =
+            self.agent_instances.iter().map(|instance| format!("{}/{}", instance.agent, instance.id)).collect();
+        distinct("AgentInstances", routes.iter().map(String::as_str))?;
+        let plain_ids = self.agent_instances.iter().all(|instance| is_word(&instance.id));
+        require(plain_ids, "AgentInstances: an Id must be 1 to 64 letters, digits, '_' or '-'")?;
         distinct("Projects", self.projects.iter().map(|project| project.id.as_str()))?;
         distinct("Plugins", self.plugins.keys().map(String::as_str))?;
         distinct("Agents", self.agents.keys().map(String::as_str))?;

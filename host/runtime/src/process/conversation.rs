@@ -3,7 +3,7 @@
 use std::io;
 
 use codeybox_guest::{
-    Exit, MAX_CONNECTIONS, Report, Start, channel,
+    Exit, MAX_CONNECTIONS, Report, Start, Vitals, channel,
     link::{self, Inbox, Link},
 };
 use codeybox_model::text::cut;
@@ -25,18 +25,21 @@ pub struct Streams<I, O, E> {
     pub stderr: E,
 }
 
-/// A connection that a program in the sandbox made to its loopback.
-pub struct Connection {
-    pub stream: DuplexStream,
-    /// None for the gateway's own port.
-    pub forwarded_port: Option<u16>,
+/// What happens in a sandbox while its command runs.
+pub enum Signal {
+    /// A program connected to its loopback: to a forwarded port, or with none to the gateway's own.
+    Connected {
+        stream: DuplexStream,
+        forwarded_port: Option<u16>,
+    },
+    Vitals(Vitals),
 }
 
 pub async fn converse(
     child: Child,
     start: &Start,
     streams: Streams<impl AsyncRead + Unpin, impl AsyncWrite + Unpin, impl AsyncWrite + Unpin>,
-    on_connection: impl Fn(Connection),
+    on_signal: impl Fn(Signal),
 ) -> Result<Exit> {
     let Child { stdin, stdout, stderr, wanted, ended } = child;
     let (link, inbox, outbox) = link::open(stdout, MAX_REPORT_BYTES);
@@ -50,7 +53,7 @@ pub async fn converse(
             std::future::pending().await
         };
         let exit = tokio::select! {
-            exit = listen(inbox, &link, on_connection) => exit,
+            exit = listen(inbox, &link, on_signal) => exit,
             never = writing => never,
         };
         drop(wanted);
@@ -63,11 +66,15 @@ pub async fn converse(
     })
 }
 
-async fn listen(mut inbox: Inbox<ChildStdout>, link: &Link, on_connection: impl Fn(Connection)) -> io::Result<Exit> {
+async fn listen(mut inbox: Inbox<ChildStdout>, link: &Link, on_signal: impl Fn(Signal)) -> io::Result<Exit> {
     let mut connections = JoinSet::new();
     loop {
         let (channel, forwarded_port) = match inbox.message().await? {
             Report::Ended(exit) => return Ok(exit),
+            Report::Vitals(vitals) => {
+                on_signal(Signal::Vitals(vitals));
+                continue;
+            }
             Report::Connected { channel, forwarded_port } => (channel, forwarded_port),
         };
         while connections.try_join_next().is_some() {}
@@ -79,6 +86,6 @@ async fn listen(mut inbox: Inbox<ChildStdout>, link: &Link, on_connection: impl 
         let (replies, requests) = tokio::io::split(ours);
         let (requests, link) = (link.receive(channel, requests), link.clone());
         connections.spawn(async move { tokio::join!(requests, link.send(channel, replies)) });
-        on_connection(Connection { stream, forwarded_port });
+        on_signal(Signal::Connected { stream, forwarded_port });
     }
 }

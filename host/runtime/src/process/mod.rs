@@ -17,8 +17,8 @@ use std::{
 pub use cgroup::Limits;
 use cgroup::{ControlGroups, Group};
 use codeybox_guest::{Launch, STAGE, staged};
-pub use conversation::{Connection, Streams, converse};
-use rustix::process::{Pid, Signal, kill_process_group};
+pub use conversation::{Signal, Streams, converse};
+use rustix::process::{Pid, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{ChildStderr, ChildStdin, ChildStdout, Command},
@@ -143,7 +143,7 @@ async fn supervise(mut child: tokio::process::Child, unwanted: oneshot::Receiver
         () = overdue => {}
     }
     if let Some(group) = child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
-        let _ = kill_process_group(group, Signal::KILL);
+        let _ = kill_process_group(group, rustix::process::Signal::KILL);
     }
     child.wait().await
 }

@@ -3,7 +3,7 @@
 //! Dropping a running [`Sandbox::exec`] ends its command, and whatever is asked of the sandbox next waits until the
 //! last of that command's processes is gone. That is the fence: no caller can forget it.
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use codeybox_guest::{Exit, Start};
 use codeybox_model::SandboxName;
@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{Grants, Layout, Provider, Role, bindings::exports::codeybox::plugin::provider::ExecRequest};
 use crate::{
-    Connection, Error, OWNER_VARIABLE, Result, Streams,
+    Error, OWNER_VARIABLE, Result, Signal, Streams,
     process::{self, Fence},
 };
 
@@ -35,6 +35,7 @@ pub struct Command {
     pub files: Vec<(String, String)>,
     pub gateway: bool,
     pub forwarded_ports: Vec<u16>,
+    pub sample_interval: Option<Duration>,
 }
 
 impl Command {
@@ -47,6 +48,7 @@ impl Command {
             files: Vec::new(),
             gateway: false,
             forwarded_ports: Vec::new(),
+            sample_interval: None,
         }
     }
 }
@@ -97,7 +99,7 @@ impl Sandbox {
         &self,
         command: Command,
         streams: Streams<impl AsyncRead + Unpin, impl AsyncWrite + Unpin, impl AsyncWrite + Unpin>,
-        on_connection: impl Fn(Connection),
+        on_signal: impl Fn(Signal),
     ) -> Result<Exit> {
         let turn = self.fence.clone().lock_owned().await;
         let runtime = &self.provider.0.runtime.0;
@@ -130,8 +132,9 @@ impl Sandbox {
             files: command.files.into_iter().map(|(path, text)| (Path::new(&layout.home).join(path), text)).collect(),
             gateway: command.gateway,
             forwarded_ports: command.forwarded_ports,
+            sample_interval: command.sample_interval,
         };
         let child = Grants::new(self.provider.clone()).spawn(launch, Some(turn))?;
-        process::converse(child, &start, streams, on_connection).await
+        process::converse(child, &start, streams, on_signal).await
     }
 }

@@ -3,11 +3,7 @@
 use std::time::Duration;
 
 use axum::{Json, extract::State, http::StatusCode, response::Response};
-use codeybox_model::{
-    BranchName, ItemId, ProjectId,
-    item::RetryFrom,
-    request::{NewItem, check_reason},
-};
+use codeybox_model::{BranchName, ItemId, ProjectId, Refusal, item::RetryFrom, request::NewItem};
 use codeybox_store::{Reply, View};
 use serde::Deserialize;
 use serde_json::json;
@@ -16,7 +12,8 @@ use crate::{
     App,
     error::{ApiError, Result},
     idempotency::{Mutation, reply},
-    input::{Body, Id, Query},
+    input::{Body, Id, Query, clean_reason},
+    records::Records,
     wire::Record,
 };
 
@@ -24,12 +21,13 @@ use crate::{
 const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
 
 pub async fn create(State(app): State<App>, mutation: Mutation, Body(request): Body<NewItem>) -> Result<Response> {
-    let (config, snapshot) = (app.engine.config(), app.engine.snapshot());
-    let project = config.catalog().project(&request.project_id)?.id.clone();
+    let records = Records::of(&app.engine);
+    let project = records.config.catalog().project(&request.project_id)?.id.clone();
     let create = mutation.apply(move |transaction| {
-        let (id, prompt) = (unused_id(transaction, &project)?, request.prompt.clone());
-        let item = transaction.create(request.accept(&config.catalog(), id, transaction.now())?)?;
-        let created = reply(StatusCode::CREATED, &Record::new(item, prompt, &snapshot))?;
+        let (id, depends_on) = (unused_id(transaction, &project)?, request.depends_on.clone());
+        let item =
+            transaction.create(request.accept(&records.config.catalog(), id, transaction.now())?, &depends_on)?;
+        let created = reply(StatusCode::CREATED, &records.describe(transaction, item)?)?;
         Ok(Reply { location: Some(format!("/workitems/{id}")), ..created })
     });
     create.await
@@ -46,8 +44,8 @@ fn unused_id(view: &View, project: &ProjectId) -> codeybox_store::Result<ItemId>
 }
 
 pub async fn show(State(app): State<App>, Id(id): Id) -> Result<Json<Record>> {
-    let (item, prompt) = app.engine.store.read(move |view| Ok((view.item(id)?, view.prompt(id)?))).await?;
-    Ok(Json(Record::new(item, prompt, &app.engine.snapshot())))
+    let records = Records::of(&app.engine);
+    Ok(Json(app.engine.store.read(move |view| records.read(view, id)).await?))
 }
 
 #[derive(Deserialize)]
@@ -61,8 +59,7 @@ pub async fn cancel(
     Query(Cancel { reason }): Query<Cancel>,
     mutation: Mutation,
 ) -> Result<Response> {
-    reason.as_deref().map_or(Ok(()), check_reason)?;
-    let reason = reason.map(|reason| engine.config().masker.mask(&reason).into_owned());
+    let reason = clean_reason(&engine, reason)?;
     // A task of its own, so that the worker is told even if the caller hangs up after the write.
     let cancel = tokio::spawn(async move {
         engine.check_for_late_landing(id).await?;
@@ -86,10 +83,16 @@ pub struct Retry {
     from: Option<String>,
 }
 
-pub async fn retry(Id(id): Id, mutation: Mutation, Body(Retry { from }): Body<Retry>) -> Result<Response> {
+pub async fn retry(
+    State(app): State<App>,
+    Id(id): Id,
+    mutation: Mutation,
+    Body(Retry { from }): Body<Retry>,
+) -> Result<Response> {
     let from = from.filter(|from| !from.trim().is_empty()).map(|from| RetryFrom::parse(&from)).transpose()?;
     let retry = mutation.apply(move |transaction| {
         let (item, actual) = transaction.edit(id, |edit| Ok(edit.retry(from)?))?;
+        app.engine.require_repository(&item).map_err(Refusal::Conflict)?;
         let from = from.map_or("auto".into(), |from| from.to_string());
         reply(
             StatusCode::ACCEPTED,

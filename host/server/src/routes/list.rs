@@ -7,15 +7,15 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use codeybox_engine::Engine;
-use codeybox_model::{ItemId, ProjectId, State, admission::Snapshot};
+use codeybox_model::{ItemId, ProjectId, State};
 use codeybox_store::{Filter, View};
 use serde::Deserialize;
 
 use crate::{
     App,
     error::{ApiError, Result},
-    input::Query,
-    wire::Record,
+    input::{Id, Query},
+    records::Records,
 };
 
 const MAX_LIMIT: u32 = 1000;
@@ -30,10 +30,11 @@ pub struct Parameters {
     limit: Option<u32>,
     cursor: Option<i64>,
     id_prefix: Option<String>,
+    external_id: Option<String>,
 }
 
 pub async fn items(Shared(App { engine, .. }): Shared<App>, Query(parameters): Query<Parameters>) -> Result<Response> {
-    let Parameters { project_id, state, limit, cursor, id_prefix } = parameters;
+    let Parameters { project_id, state, limit, cursor, id_prefix, external_id } = parameters;
     if limit.is_some_and(|limit| !(1..=MAX_LIMIT).contains(&limit)) {
         return Err(ApiError::bad_request(format!("limit must be from 1 to {MAX_LIMIT}; leave it out for all items")));
     }
@@ -42,20 +43,33 @@ pub async fn items(Shared(App { engine, .. }): Shared<App>, Query(parameters): Q
     let known = |id: ProjectId| engine.config().catalog().project(id.as_str()).map_or(id, |project| project.id.clone());
     let filter = Filter { project: project_id.map(known), states, before: cursor };
 
-    let (first, next) = match id_prefix.map(|prefix| prefix.to_ascii_lowercase()) {
-        Some(_) if filter.project.is_some() || state.is_some() || cursor.is_some() => {
-            return Err(ApiError::bad_request("idPrefix goes with no parameter but limit"));
+    let most = limit.unwrap_or(MAX_LIMIT);
+    let (first, next) = match (id_prefix, external_id, state.is_some() || cursor.is_some()) {
+        (None, None, _) => page(&engine, filter.clone(), most).await?,
+        (Some(prefix), None, false) if filter.project.is_none() => {
+            (engine.store.read(move |view| view.ids_starting_with(&prefix.to_ascii_lowercase(), most)).await?, None)
         }
-        Some(prefix) => {
-            (engine.store.read(move |view| view.ids_starting_with(&prefix, limit.unwrap_or(MAX_LIMIT))).await?, None)
+        (None, Some(name), false) => {
+            let project = filter.project.clone();
+            let found = engine.store.read(move |view| view.with_external_id(project.as_ref(), &name)).await?;
+            (found.into_iter().take(most as usize).collect(), None)
         }
-        None => page(&engine, filter.clone(), limit.unwrap_or(MAX_LIMIT)).await?,
+        _ => {
+            return Err(ApiError::bad_request(
+                "idPrefix goes only with limit, and externalId only with limit and projectId",
+            ));
+        }
     };
     let cursor = next.filter(|_| limit.is_some()).map(HeaderValue::from);
     let rest = next.filter(|_| limit.is_none()).map(|before| Filter { before: Some(before), ..filter });
     let mut response = ([(header::CONTENT_TYPE, "application/json")], stream(engine, first, rest)).into_response();
     response.headers_mut().extend(cursor.map(|cursor| (header::HeaderName::from_static("x-next-cursor"), cursor)));
     Ok(response)
+}
+
+pub async fn dependents(Shared(App { engine, .. }): Shared<App>, Id(id): Id) -> Result<Response> {
+    let ids = engine.store.read(move |view| view.item(id).and_then(|_| view.dependents(id))).await?;
+    Ok(([(header::CONTENT_TYPE, "application/json")], stream(engine, ids, None)).into_response())
 }
 
 /// Up to `limit` ids, and the cursor after them if there are more.
@@ -73,9 +87,8 @@ fn stream(engine: Engine, mut ids: Vec<ItemId>, mut rest: Option<Filter>) -> Bod
         loop {
             ids.reverse();
             while !ids.is_empty() {
-                let (snapshot, mut chunk);
-                snapshot = engine.snapshot();
-                (chunk, ids) = engine.store.read(move |view| Ok((records(view, &mut ids, &snapshot)?, ids))).await?;
+                let (records, mut chunk) = (Records::of(&engine), Vec::new());
+                (chunk, ids) = engine.store.read(move |view| fill(&mut chunk, view, &mut ids, &records).map(|()| (chunk, ids))).await?;
                 chunk[0] = std::mem::replace(&mut separator, b',');
                 yield chunk;
             }
@@ -90,13 +103,11 @@ fn stream(engine: Engine, mut ids: Vec<ItemId>, mut rest: Option<Filter>) -> Bod
 }
 
 /// Takes ids from the end of `ids` until a chunk is full. Each record has a comma before it.
-fn records(view: &View, ids: &mut Vec<ItemId>, snapshot: &Snapshot) -> codeybox_store::Result<Vec<u8>> {
-    let mut chunk = Vec::new();
+fn fill(chunk: &mut Vec<u8>, view: &View, ids: &mut Vec<ItemId>, records: &Records) -> codeybox_store::Result<()> {
     while let Some(id) = ids.pop_if(|_| chunk.len() < CHUNK_BYTES) {
         chunk.push(b',');
-        let record = Record::new(view.item(id)?, view.prompt(id)?, snapshot);
-        serde_json::to_writer(&mut chunk, &record)
+        serde_json::to_writer(&mut *chunk, &records.read(view, id)?)
             .map_err(|error| codeybox_store::Error::Database(error.to_string()))?;
     }
-    Ok(chunk)
+    Ok(())
 }

@@ -2,12 +2,15 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, Result, bail};
-use codeybox_model::{BranchName, prompt, request::NewItem};
+use anyhow::{Result, bail};
+use codeybox_model::{BranchName, request::NewItem};
 use reqwest::Method;
 
-use super::{Format, follow, text};
-use crate::{client::Client, commands::title_of, sources::read_text};
+use super::follow;
+use crate::{
+    client::{Client, Format, text},
+    commands::{read_prompt, title_of},
+};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("text").required(true))]
@@ -42,6 +45,18 @@ pub struct Arguments {
     /// From -1000 to 1000; higher goes first [default: 0]
     #[arg(long, allow_negative_numbers = true)]
     priority: Option<i32>,
+    /// Start only once this item is done. May be repeated
+    #[arg(long, value_name = "ID")]
+    depends_on: Vec<String>,
+    /// Your own name for the item, unique in its project
+    #[arg(long, value_name = "NAME")]
+    external_id: Option<String>,
+    /// Run it alone in its project
+    #[arg(long)]
+    refactor: bool,
+    /// Run it only in a sandbox member that has this capability. May be repeated
+    #[arg(long, value_name = "TAG")]
+    capability: Vec<String>,
     /// Follow the item until it ends, as `queue watch` does
     #[arg(long)]
     watch: bool,
@@ -49,7 +64,7 @@ pub struct Arguments {
 
 pub async fn execute(client: &Client, arguments: Arguments, format: Format) -> Result<ExitCode> {
     let prompt = match &arguments.prompt_file {
-        Some(path) => read_text(path, prompt::MAX_BYTES as u64).with_context(|| path.display().to_string())?,
+        Some(path) => read_prompt(path)?,
         None => arguments.task.or(arguments.prompt).unwrap_or_default(),
     };
     let project_id = match arguments.project {
@@ -65,6 +80,10 @@ pub async fn execute(client: &Client, arguments: Arguments, format: Format) -> R
         work_branch: arguments.work_branch,
         push_upstream: arguments.push_upstream,
         priority: arguments.priority,
+        depends_on: client.expand_ids(arguments.depends_on).await?,
+        external_id: arguments.external_id,
+        is_refactor: arguments.refactor,
+        required_capabilities: arguments.capability,
         ..NewItem::default()
     };
     let item = client.json(client.request(Method::POST, "/workitems").json(&request)).await?;

@@ -12,9 +12,9 @@ use futures_util::StreamExt;
 use reqwest::{RequestBuilder, Response};
 use serde_json::{Value, json};
 
-use super::{Format, text, view};
+use super::view;
 use crate::{
-    client::{Client, Unreachable},
+    client::{Client, Format, Unreachable, text},
     terminal,
 };
 

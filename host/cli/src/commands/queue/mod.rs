@@ -1,6 +1,8 @@
 //! `codeybox queue`: the service's work items, through its REST API.
 
 mod add;
+mod control;
+mod edit;
 mod follow;
 mod view;
 
@@ -10,7 +12,10 @@ use anyhow::Result;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::{client::Connection, terminal};
+use crate::{
+    client::{Connection, Format, each, text},
+    terminal,
+};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,16 +25,6 @@ pub struct Arguments {
     connection: Connection,
     #[command(flatten)]
     format: Format,
-}
-
-#[derive(clap::Args, Clone, Copy)]
-pub struct Format {
-    /// Print the service's reply as JSON
-    #[arg(long, global = true)]
-    json: bool,
-    /// Print only ids or states
-    #[arg(long, short, global = true, conflicts_with = "json")]
-    quiet: bool,
 }
 
 /// An id is a work item's 32 hex digits, or the first few of them.
@@ -76,42 +71,39 @@ enum Command {
         #[arg(long, value_name = "PHASE")]
         from: Option<String>,
     },
+    /// List the items that depend on one
+    Deps { id: String },
+    #[command(flatten)]
+    Edit(edit::Command),
+    #[command(flatten)]
+    Control(control::Command),
 }
 
-impl Format {
-    fn print(self, reply: &Value, quiet: &str, full: &str) -> Result<()> {
-        let text = if self.json {
-            &terminal::json(reply)
-        } else if self.quiet {
-            quiet
-        } else {
-            full
-        };
-        Ok(if text.is_empty() { Ok(()) } else { terminal::line(text) }?)
-    }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+fn print_items(items: &Value, format: Format) -> Result<()> {
+    format.print(
+        items,
+        &each(items, |item| text(&item["id"]).into()),
+        &view::table(items.as_array().map_or(&[], Vec::as_slice)),
+    )
 }
 
 pub async fn execute(Arguments { command, connection, format }: Arguments) -> Result<ExitCode> {
     let client = &connection.open()?;
     match command {
         Command::Add(arguments) => return add::execute(client, arguments, format).await,
+        Command::Edit(command) => return edit::execute(client, command, format).await,
+        Command::Control(command) => return control::execute(client, command, format).await,
+        Command::Deps { id } => print_items(
+            &client.json(client.get(&format!("{}/dependents", client.item_path(&id).await?))).await?,
+            format,
+        )?,
         Command::Watch { id } => return follow::watch(client, &client.item_path(&id).await?, format).await,
         Command::Logs { id, follow } => follow::logs(client, &client.item_path(&id).await?, follow, format).await?,
         Command::Ls { project, state, limit } => {
             let query = [("projectId", project), ("state", state), ("limit", Some(limit.to_string()))];
             let response = client.send(client.get("/workitems").query(&query)).await?;
             let more = response.headers().contains_key("x-next-cursor");
-            let reply: Value = response.json().await?;
-            let items = reply.as_array().map_or(&[][..], Vec::as_slice);
-            format.print(
-                &reply,
-                &Vec::from_iter(items.iter().map(|item| text(&item["id"]))).join("\n"),
-                &view::table(items),
-            )?;
+            print_items(&response.json().await?, format)?;
             if more {
                 terminal::remark("there are older items; raise --limit, or filter with --state");
             }

@@ -7,7 +7,7 @@ use codeybox_model::{
 use comfy_table::{Table, presets};
 use serde_json::Value;
 
-use super::text;
+use crate::client::{each, text};
 
 const MAX_PROMPT_BYTES: usize = 2000;
 
@@ -23,7 +23,7 @@ fn one_line(text: &str, width: usize) -> String {
 
 pub fn table(items: &[Value]) -> String {
     if items.is_empty() {
-        return "No work items. Add one with: codeybox queue add \"your task\"".into();
+        return "No work items".into();
     }
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header([
@@ -61,8 +61,11 @@ pub fn details(item: &Value) -> String {
         ("Refused", Vec::from_iter(refused).join("\n")),
         ("Result", field("location")),
         ("Merge", field("mergeSha")),
+        ("External id", field("externalId")),
+        ("Depends on", each(&item["dependsOn"], |id| text(id).into())),
         ("Project", field("projectId")),
         ("Agent", field("agent")),
+        ("Instance", field("agentInstanceId")),
         ("Base branch", field("baseBranch")),
         ("Work branch", field("workBranch")),
         ("Priority", count("priority")),

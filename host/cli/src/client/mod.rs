@@ -1,10 +1,13 @@
-//! The REST client behind `codeybox queue`.
+//! The REST client behind `codeybox queue`, `agents` and `workers`.
+
+mod format;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use codeybox_model::ItemId;
 use etcetera::base_strategy::{BaseStrategy, Xdg};
+pub use format::{Format, each, text};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::Deserialize;
 use serde_json::Value;
@@ -15,6 +18,8 @@ use crate::{
     sources::{ConfigFile, read_text, state_directory, user_directory},
 };
 
+/// As many digits as `queue ls` shows. Fewer could be a ticket number.
+const SHORT_ID: usize = 8;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Event streams send a comment every 15 seconds, and a cancel may ask an upstream first.
 const READ_TIMEOUT: Duration = Duration::from_secs(90);
@@ -52,6 +57,11 @@ pub struct Client {
     http: reqwest::Client,
     base: Url,
     key: String,
+}
+
+/// Text as one segment of a path.
+pub fn segment(text: &str) -> impl std::fmt::Display {
+    percent_encoding::utf8_percent_encode(text, percent_encoding::NON_ALPHANUMERIC)
 }
 
 fn is_loopback(url: &Url) -> bool {
@@ -122,6 +132,10 @@ impl Client {
             message +=
                 &format!("; available: {}", Vec::from_iter(available.iter().filter_map(Value::as_str)).join(", "));
         }
+        for (key, label) in [("missingFromRequest", "missing"), ("unknownInRequest", "not queued")] {
+            let ids = each(&body[key], |id| text(id).into()).replace('\n', " ");
+            message += &if ids.is_empty() { ids } else { format!("; {label}: {ids}") };
+        }
         bail!("{message}{}", body["hint"].as_str().map(|hint| format!("; {hint}")).unwrap_or_default())
     }
 
@@ -129,10 +143,31 @@ impl Client {
         self.send(request).await?.json().await.context("the service's reply was cut short, or is not JSON")
     }
 
-    /// Takes a whole id, or as many of its first digits as tell it from the others.
+    /// A request with a JSON body. An empty reply is null.
+    pub async fn call(&self, method: Method, path: &str, body: Value) -> Result<Value> {
+        let reply = self.send(self.request(method, path).json(&body)).await?.text().await?;
+        Ok(if reply.is_empty() { Value::Null } else { serde_json::from_str(&reply)? })
+    }
+
+    /// Replaces each name that is the start of one item's id with that id. The rest may be external ids.
+    pub async fn expand_ids(&self, mut names: Vec<String>) -> Result<Vec<String>> {
+        for name in
+            names.iter_mut().filter(|name| name.len() >= SHORT_ID && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        {
+            if let Ok(path) = self.item_path(name).await {
+                *name = path.trim_start_matches("/workitems/").into();
+            }
+        }
+        Ok(names)
+    }
+
+    /// Takes a whole id, as many of its first digits as tell it from the others, or `project:externalId`.
     pub async fn item_path(&self, id: &str) -> Result<String> {
         if let Ok(id) = id.parse::<ItemId>() {
             return Ok(format!("/workitems/{id}"));
+        }
+        if id.contains(':') {
+            return Ok(format!("/workitems/{}", segment(id)));
         }
         anyhow::ensure!(!id.is_empty(), "the id is empty");
         let found = self.json(self.get("/workitems").query(&[("idPrefix", id), ("limit", "2")])).await?;

@@ -1,0 +1,38 @@
+//! Printing the service's replies.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::terminal;
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Format {
+    /// Print the service's reply as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Print only ids or states
+    #[arg(long, short, global = true, conflicts_with = "json")]
+    quiet: bool,
+}
+
+impl Format {
+    pub fn print(self, reply: &Value, quiet: &str, full: &str) -> Result<()> {
+        let text = if self.json {
+            &terminal::json(reply)
+        } else if self.quiet {
+            quiet
+        } else {
+            full
+        };
+        Ok(if text.is_empty() { Ok(()) } else { terminal::line(text) }?)
+    }
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A line for each element of a list.
+pub fn each(list: &Value, line: impl Fn(&Value) -> String) -> String {
+    Vec::from_iter(list.as_array().into_iter().flatten().map(line)).join("\n")
+}

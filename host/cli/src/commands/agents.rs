@@ -1,0 +1,81 @@
+//! `codeybox agents`
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use codeybox_model::{pause::split_route, settings::Span};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::client::{Connection, Format, each, segment, text};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Start no more turns of an agent. Running ones go on
+    Pause {
+        /// A kind such as claude, or one instance such as claude/work
+        agent: String,
+        /// Shown on every item that waits
+        #[arg(long)]
+        reason: String,
+        /// Resume by itself after this long, such as 6h
+        #[arg(long = "for", value_name = "DURATION")]
+        duration: Option<Span>,
+    },
+    /// End a pause
+    Resume {
+        agent: String,
+        /// Recorded in the event log
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// List the paused agents
+    Paused,
+}
+
+fn path(route: &str, action: &str) -> String {
+    let (kind, instance) = split_route(route);
+    let instance = instance.map(|id| format!("/instances/{}", segment(id))).unwrap_or_default();
+    format!("/agents/{}{instance}/{action}", segment(kind))
+}
+
+fn route(pause: &Value) -> String {
+    [&pause["agent"], &pause["agentInstanceId"]].into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join("/")
+}
+
+fn describe(pause: &Value) -> String {
+    let until = pause["expiresAt"].as_str().map(|at| format!(" until {at}")).unwrap_or_default();
+    format!("{} is paused{until}: {}", route(pause), text(&pause["pausedReason"]))
+}
+
+pub async fn execute(Arguments { command, connection, format }: Arguments) -> Result<ExitCode> {
+    let client = connection.open()?;
+    match command {
+        Command::Pause { agent, reason, duration } => {
+            let pause = client
+                .call(Method::POST, &path(&agent, "pause"), json!({ "reason": reason, "duration": duration }))
+                .await?;
+            format.print(&pause, "", &describe(&pause))?;
+        }
+        Command::Resume { agent, reason } => {
+            let reply = client.call(Method::POST, &path(&agent, "resume"), json!({ "reason": reason })).await?;
+            format.print(&reply, "", &format!("{} is not paused", route(&reply)))?;
+        }
+        Command::Paused => {
+            let pauses = client.json(client.get("/agents/paused")).await?;
+            let listed = Some(each(&pauses, describe)).filter(|lines| !lines.is_empty());
+            format.print(&pauses, &each(&pauses, route), listed.as_deref().unwrap_or("No agent is paused"))?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

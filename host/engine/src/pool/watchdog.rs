@@ -1,0 +1,100 @@
+//! Runs the dispatcher, and watches for the two ways in which a pool can stand still without an error.
+
+use std::{pin::pin, time::Duration};
+
+use chrono::Utc;
+use codeybox_model::{
+    Halt, State,
+    admission::{self, Decision},
+    after,
+    event::{Event, ReclaimedSlot},
+};
+use codeybox_store::Result;
+use tokio::time::{Instant, sleep};
+
+use super::dispatcher::{self, Queue};
+use crate::Engine;
+
+/// Work could have started since `since`, and none has.
+struct Stall {
+    since: Instant,
+    last_spawn_at: Option<codeybox_model::Time>,
+    restarts: u32,
+}
+
+pub async fn run(engine: Engine) {
+    let mut stall = None;
+    loop {
+        tokio::select! {
+            why = pin!(dispatcher::run(&engine, &engine.pool)) => return engine.give_up(why),
+            () = until_dispatch_needs_restarting(&engine, &mut stall) => {}
+        }
+    }
+}
+
+async fn until_dispatch_needs_restarting(engine: &Engine, stall: &mut Option<Stall>) {
+    if stall.is_some() {
+        sleep(engine.config().settings.worker_pool_health_watchdog.recovery_verification_delay.0).await;
+    }
+    loop {
+        match tokio::try_join!(check_for_stall(engine, stall), reclaim_orphaned_slots(engine)) {
+            Ok((true, ())) => return,
+            Ok(_) => {}
+            Err(error) => tracing::warn!(%error, "the pool's watchdog could not look"),
+        }
+        engine.sleep(|settings| settings.worker_pool_health_watchdog.check_interval.0).await;
+    }
+}
+
+/// True if the dispatcher should be started afresh.
+async fn check_for_stall(engine: &Engine, stall: &mut Option<Stall>) -> Result<bool> {
+    let (rules, outlook) = (engine.config().settings.worker_pool_health_watchdog.clone(), engine.look().await?);
+    let could_start = matches!(admission::decide(&outlook.heads, &outlook.snapshot), Decision::Start(_));
+    let last_spawn_at = engine.pool.last_spawn_at();
+    stall.take_if(|stall| !could_start || stall.last_spawn_at != last_spawn_at);
+    if !could_start || rules.stall_timeout.0.is_zero() {
+        return Ok(false);
+    }
+    let stall = stall.get_or_insert(Stall { since: Instant::now(), last_spawn_at, restarts: 0 });
+    if stall.since.elapsed() < rules.stall_timeout.0 || stall.restarts > rules.max_recovery_attempts {
+        return Ok(false);
+    }
+    stall.restarts += 1;
+    let (stalled_seconds, try_again) = (stall.since.elapsed().as_secs(), stall.restarts <= rules.max_recovery_attempts);
+    let event = match try_again {
+        true => Event::PoolStalled { stalled_seconds, recovery_attempt: stall.restarts },
+        false => Event::RestartRequired { stalled_seconds },
+    };
+    engine.warn(event, "there are free workers and items to run, and none has started").await;
+    Ok(try_again)
+}
+
+/// A slot is a value that its worker's task owns, so one whose worker has exited is free already. What is left to find
+/// is a full pool in which no item is in a running state and no sandbox exists.
+async fn reclaim_orphaned_slots(engine: &Engine) -> Result<()> {
+    let (settings, occupants) = (&engine.config().settings, engine.pool.occupants());
+    let max_age: Duration = settings.worker_pool_health_watchdog.orphaned_slot_max_age.0;
+    let old: Vec<_> = occupants.iter().filter(|slot| after(slot.acquired_at, max_age) < Utc::now()).copied().collect();
+    if old.is_empty() || engine.pool.busy() < settings.max_workers() || engine.permits.admitted() > 0 {
+        return Ok(());
+    }
+    let is_running = |state| {
+        matches!(state, State::Working | State::Reworking | State::Auditing | State::Merging | State::UpstreamPushing)
+    };
+    let states = engine
+        .store
+        .read(move |view| occupants.iter().map(|slot| Ok(view.item(slot.item)?.state)).collect::<Result<Vec<_>>>());
+    if states.await?.into_iter().any(is_running) {
+        return Ok(());
+    }
+    let reclaimed_slots =
+        old.iter().map(|slot| ReclaimedSlot { worker_index: slot.index, work_item_id: slot.item }).collect();
+    let event =
+        Event::SlotReclaimed { severity: "warning", reclaimed_slots, running_item_count: 0, active_sandbox_count: 0 };
+    engine.warn(event, "the pool is full and nothing runs").await;
+    for slot in old {
+        let why = "its worker held a slot past WorkerPoolHealthWatchdog.OrphanedSlotMaxAge without running anything";
+        drop(engine.pool.interrupt(slot.worker, Halt::NoProgress(why.into())));
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Pruning what is past its retention, and giving the freed pages back.
+
+use codeybox_store::Result;
+
+use crate::Engine;
+
+pub fn start(engine: &Engine) {
+    let (pruner, vacuumer) = (engine.clone(), engine.clone());
+    engine.in_background(async move {
+        loop {
+            if let Err(error) = prune(&pruner).await {
+                tracing::warn!(%error, "old records were not pruned");
+            }
+            pruner.sleep(|settings| settings.retention.check_interval.0).await;
+        }
+    });
+    engine.in_background(async move {
+        loop {
+            vacuumer.sleep(|settings| settings.sqlite_maintenance.check_interval.0).await;
+            if let Err(error) = vacuum(&vacuumer).await {
+                tracing::warn!(%error, "SQLite maintenance did not finish; it may need a longer VacuumTimeout");
+            }
+        }
+    });
+}
+
+async fn prune(engine: &Engine) -> Result<()> {
+    let (config, logs) = (engine.config(), engine.logs.clone());
+    let log_age = config.settings.retention.logs.0;
+    loop {
+        let config = config.clone();
+        if engine.store.write(move |transaction| transaction.prune(&config.settings.retention)).await? == 0 {
+            break;
+        }
+    }
+    let prune_logs = engine.store.read(move |view| {
+        let has_ended = |id: &_| view.item(*id).is_ok_and(|item| item.state.is_terminal());
+        logs.older_than(log_age).filter(has_ended).for_each(|id| logs.remove(id));
+        Ok(())
+    });
+    prune_logs.await
+}
+
+async fn vacuum(engine: &Engine) -> Result<()> {
+    let rules = engine.config().settings.sqlite_maintenance.clone();
+    let free_pages = engine.store.read(|view| view.free_pages()).await?;
+    if rules.enabled && free_pages >= rules.freelist_page_threshold {
+        tracing::info!(free_pages, budget = %rules.vacuum_timeout, "SQLite maintenance holds the write gate");
+        engine.store.vacuum(rules.vacuum_timeout.0).await?;
+        tracing::info!("SQLite maintenance finished");
+    }
+    Ok(())
+}

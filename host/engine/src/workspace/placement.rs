@@ -1,0 +1,90 @@
+//! Choosing the member that a sandbox goes on, and waiting for room there.
+
+use std::sync::Arc;
+
+use codeybox_model::{
+    FailureKind, Halt, WorkItem,
+    placement::{self, Needs},
+    settings::{Activity, NetworkProfiles, Project, Settings},
+};
+use codeybox_runtime::Provider;
+
+use crate::{config::Config, pool::Permit, worker::Worker};
+
+/// The members that could take this item's sandbox for `activity`. `provider` is set if the sandbox exists already.
+pub fn members(
+    settings: &Settings,
+    project: &Project,
+    item: &WorkItem,
+    activity: Activity,
+    provider: Option<&str>,
+) -> Result<Vec<String>, Halt> {
+    let activities = [activity, Activity::Setup, Activity::SetupRerun];
+    let needs = Needs {
+        capabilities: &item.required_capabilities,
+        network_profiles: activities
+            .iter()
+            .filter_map(|activity| project.network_profiles.name_for(*activity))
+            .collect(),
+        agent: Some(item.agent.as_str()).filter(|_| matches!(activity, Activity::Work | Activity::Rework)),
+        provider,
+    };
+    placement::eligible(&settings.sandbox_members(), &needs)
+}
+
+/// A permit for one more sandbox, and the provider to make it with. Capacities are always the current ones.
+pub async fn place(
+    worker: &Worker,
+    project: &Project,
+    activity: Activity,
+    provider: Option<&str>,
+) -> Result<(Arc<Permit>, Provider), Halt> {
+    let (engine, item) = (&worker.engine, worker.item());
+    let config = engine.config();
+    let mut members = members(&config.settings, project, &item, activity, provider)?;
+    let provider_of = |config: &Config, id: &str| {
+        let member = config.settings.sandbox_members().into_iter().find(|member| member.member_id == id);
+        engine.provider(config, &member.map(|member| member.provider_kind).unwrap_or_default())
+    };
+    let mut unusable = None;
+    for id in std::mem::take(&mut members) {
+        match async { usable(worker, project, &provider_of(&config, &id)?).await }.await {
+            Ok(()) => members.push(id),
+            Err(halt) => unusable = unusable.or(Some(halt)),
+        }
+    }
+    if let Some(halt) = unusable.filter(|_| members.is_empty()) {
+        return Err(halt);
+    }
+    let mut request = engine.permits.request(members);
+    let permit = match request.try_recv() {
+        Ok(permit) => permit,
+        Err(_) => {
+            let usage = || format!("{} of {}", engine.permits.admitted(), engine.config().settings.max_sandboxes());
+            let warn = async {
+                engine.sleep(|settings| settings.pipeline_tuning.sandbox_permit_wait_warning_threshold.0).await;
+                tracing::warn!(item = %item.id, phase = %item.state, admitted = usage(), "still waiting for a sandbox permit");
+                std::future::pending().await
+            };
+            let wait = async {
+                tokio::select! { granted = request => granted, never = warn => never }
+            };
+            let granted = worker.waiting_for(format!("room for a sandbox; {} are in use", usage()), wait).await?;
+            granted.map_err(|_| Halt::NoProgress("the sandbox members that it waited for were removed".into()))?
+        }
+    };
+    let provider = provider_of(&config, &permit.member)?;
+    Ok((Arc::new(permit), provider))
+}
+
+async fn usable(worker: &Worker, project: &Project, provider: &Provider) -> Result<(), Halt> {
+    let confines_network = worker.engine.health(provider).await?.confines_network;
+    if !confines_network && project.network_profiles != NetworkProfiles::default() {
+        let message = format!(
+            "provider {} cannot enforce a network profile; use one that can, or remove the project's NetworkProfiles",
+            provider.id()
+        );
+        return Err(Halt::failed(FailureKind::Configuration, message));
+    }
+    Ok(())
+}

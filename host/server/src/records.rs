@@ -1,0 +1,45 @@
+//! Reading an item together with all that its record says about it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use chrono::Utc;
+use codeybox_engine::{Engine, config::Config};
+use codeybox_model::{
+    ItemId, WorkItem,
+    admission::{self, Capacity},
+};
+use codeybox_store::{Result, View};
+
+use crate::wire::{Context, Record};
+
+#[derive(Clone)]
+pub struct Records {
+    pub config: Arc<Config>,
+    capacity: Capacity,
+}
+
+impl Records {
+    pub fn of(engine: &Engine) -> Self {
+        Self { config: engine.config(), capacity: engine.capacity() }
+    }
+
+    pub fn read(&self, view: &View, id: ItemId) -> Result<Record> {
+        self.describe(view, view.item(id)?)
+    }
+
+    pub fn describe(&self, view: &View, item: WorkItem) -> Result<Record> {
+        let (mut unmet, mut depends_on_external_ids) = (Vec::new(), BTreeMap::new());
+        for id in &item.depends_on {
+            let parent = view.item(*id)?;
+            unmet.extend(item.unmet_dependencies.contains(id).then_some((*id, parent.state)));
+            depends_on_external_ids.insert(*id, parent.external_id().cloned());
+        }
+        let snapshot = match item.is_ready() {
+            true => view.snapshot(self.capacity.clone(), &self.config.settings, [&item.project_id], Utc::now())?,
+            false => admission::Snapshot { capacity: self.capacity.clone(), ..Default::default() },
+        };
+        let waiting_for = admission::waiting_for(&item, &unmet, &snapshot);
+        let context = Context { prompt: view.prompt(item.id)?, waiting_for, depends_on_external_ids };
+        Ok(Record::new(item, context))
+    }
+}

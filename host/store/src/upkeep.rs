@@ -1,0 +1,28 @@
+//! Keeping the database from growing for ever.
+
+use codeybox_model::{admission::DAY, settings::Retention};
+
+use crate::{
+    Result, Transaction, View,
+    sql::{int, time},
+};
+
+const BATCH: u32 = 1000;
+
+impl View<'_> {
+    pub fn free_pages(&self) -> Result<u32> {
+        Ok(self.sql.first("PRAGMA freelist_count", [], |row| row.count(0))?.unwrap_or(0))
+    }
+}
+
+impl Transaction<'_> {
+    /// Deletes a batch of what is past its retention, and returns how many rows that was.
+    pub fn prune(&mut self, retention: &Retention) -> Result<usize> {
+        // Events are in order of time, so only the oldest need looking at.
+        let events = "DELETE FROM events WHERE at <= ?1 AND sequence IN (SELECT sequence FROM events ORDER BY sequence LIMIT ?2)";
+        let keys = "DELETE FROM idempotency WHERE key IN (SELECT key FROM idempotency WHERE created_at <= ?1 LIMIT ?2)";
+        self.sql.execute("DELETE FROM starts WHERE at <= ?1", [time(self.now - DAY)])?;
+        let delete = |(sql, kept_for)| self.sql.execute(sql, [time(self.now - kept_for), int(BATCH)]);
+        [(events, retention.events.0), (keys, retention.idempotency_keys.0)].into_iter().map(delete).sum()
+    }
+}
