@@ -1,7 +1,10 @@
 //! Times the release binary through its API, with plain git doing the same work in the same run.
 #![allow(clippy::unwrap_used)]
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use codeybox_test_support::*;
 
@@ -83,10 +86,100 @@ fn recovery(files: usize) {
     );
 }
 
+/// A service with `blocked` items queued: a third in a paused project, a third behind a dependency that is itself
+/// held back, and a third for a paused agent.
+fn backlog_of(blocked: usize) -> (World, Service) {
+    let mut world = World::new();
+    world.add_project("paused");
+    world.config["Agents"]["idle"] = world.config["Agents"]["script"].clone();
+    let service = world.serve();
+    for path in ["/projects/paused/queue/pause", "/agents/idle/pause"] {
+        assert_eq!(service.post(path, json!({ "reason": "benchmark" })).0, 200);
+    }
+    let parent = service.add_with("x", json!({ "projectId": "paused" }));
+    let kinds = [json!({ "projectId": "paused" }), json!({ "dependsOn": [parent] }), json!({ "agent": "idle" })];
+    std::thread::scope(|scope| {
+        for client in 0..20 {
+            let (service, kinds) = (&service, &kinds);
+            scope.spawn(move || {
+                (client..blocked).step_by(20).for_each(|n| drop(service.add_with("x", kinds[n % 3].clone())))
+            });
+        }
+    });
+    (world, service)
+}
+
+/// From the commit that accepts an item to the commit that claims it, by the service's own event times.
+fn claim_time(service: &Service) -> Duration {
+    let mut claims = service.stream("/workitems/events?eventType=worker.registered");
+    let control = json!({ "agentControl": { "action": "resume", "agent": "script" } });
+    let item = service.ends(&service.add_with("x", control), "Done");
+    (time_of(&claims.next().unwrap()["emittedAt"]) - time_of(&item["createdAt"])).to_std().unwrap()
+}
+
+fn dispatch() {
+    let ((_small, small), (_large, large)) = (backlog_of(1000), backlog_of(100_000));
+    let (few, many) = (0..200).map(|_| (claim_time(&small), claim_time(&large))).unzip();
+    let (few, many) = (median(few), median(many));
+    row("Accepted to claimed, 1,000 items held back", format!("{few:.2} ms"), "5 ms");
+    row("The same, 100,000 held back", format!("{many:.2} ms, {:.2}× the above", many / few), "1.5×");
+
+    let process = procfs::process::Process::new(large.pid()).unwrap();
+    let cpu = || {
+        process
+            .tasks()
+            .unwrap()
+            .flatten()
+            .map(|task| (task.tid, task.schedstat().unwrap().sum_exec_runtime))
+            .collect::<HashMap<_, _>>()
+    };
+    let (before, window) = (cpu(), Duration::from_secs(65));
+    std::thread::sleep(window);
+    let used: u64 = cpu().iter().map(|(thread, now)| now - before.get(thread).unwrap_or(&0)).sum();
+    row(
+        "CPU of that service while idle",
+        format!("{:.4}% of a core", used as f64 / window.as_nanos() as f64 * 100.0),
+        "0.1%",
+    );
+}
+
+/// Eight agents print without end while a ninth is cancelled; then one prints a gigabyte.
+fn output() {
+    let mut world = World::new();
+    world.workers(9);
+    let service = world.serve();
+    let start = || {
+        let id = service.add("do: touch file; echo started; while :; do seq 100000; done");
+        eventually("output", || {
+            service.get_text(&format!("/workitems/{id}/stdout-tail")).contains("00\n").then_some(id.clone())
+        })
+    };
+    let others = [(); 8].map(|()| start());
+    let cancel = |id: String| time(|| drop((service.cancel(&id), service.ends(&id, "Cancelled"))));
+    let times = Vec::from_iter((0..5).map(|_| cancel(start())));
+    row("Cancel to Cancelled, beside 8 agents that print without end", format!("{:.0} ms", median(times)), "1 s");
+    others.into_iter().for_each(|id| _ = cancel(id));
+    let took = time(|| drop(service.lands("do: yes $(seq -s , 30) | head -c 1000000000; touch file")));
+    row("Agent output through masking, plugin and log", format!("{:.0} MB/s", 1000.0 / took.as_secs_f64()), "100 MB/s");
+}
+
+/// Arguments choose among the groups.
 fn main() {
+    let chosen = Vec::from_iter(std::env::args().skip(1).filter(|argument| !argument.starts_with('-')));
+    let wants = |group: &str| chosen.is_empty() || chosen.iter().any(|name| name == group);
     println!("| Work | Measured | Target |\n|---|---|---|");
-    task_overhead(200, "2×");
-    task_overhead(20_000, "0.5×");
-    recovery(200);
-    recovery(20_000);
+    if wants("tasks") {
+        task_overhead(200, "2×");
+        task_overhead(20_000, "0.5×");
+    }
+    if wants("recovery") {
+        recovery(200);
+        recovery(20_000);
+    }
+    if wants("output") {
+        output();
+    }
+    if wants("dispatch") {
+        dispatch();
+    }
 }

@@ -75,8 +75,9 @@ CREATE INDEX audit_reports_by_item ON audit_reports (item_id, sequence);
 
 -- The private state of an agent CLI whose turn was interrupted, as a tar archive.
 CREATE TABLE histories (
-    item_id TEXT PRIMARY KEY,
-    archive BLOB NOT NULL
+    item_id  TEXT PRIMARY KEY,
+    saved_at BIGINT NOT NULL,
+    archive  BLOB NOT NULL
 );
 
 -- AUTOINCREMENT, because clients resume from a sequence number and it must never be used twice.

@@ -49,7 +49,9 @@ fn a_bad_request_is_told_what_is_wrong() {
         (json!({ "priority": [] }), "body.priority"),
         (json!({ "baseBranch": "--upload-pack=x" }), "body.baseBranch"),
         (json!({ "baseBranch": "a", "workBranch": "a" }), "must differ"),
-        (json!({ "workBranch": "taken" }), "belongs to work item"),
+        (json!({ "workBranch": "taken" }), "collides with that of work item"),
+        (json!({ "workBranch": "taken/x" }), "collides with that of work item"),
+        (json!({ "workBranch": "codeybox" }), "must not be codeybox"),
         (json!({ "releaseId": "x" }), "'releaseId' is not supported"),
     ] {
         let (status, body) = service.post("/workitems", new_item("do: true", fields));

@@ -122,15 +122,57 @@ fn a_workspace_that_is_deleted_under_its_agent_fails_by_name() {
 }
 
 #[test]
-fn a_sandbox_whose_capture_fails_is_kept_and_says_so() {
+fn a_sandbox_whose_capture_fails_is_kept_until_the_agent_mends_it_or_it_is_given_up() {
     let world = World::new();
     let service = world.serve();
-    let id = service.add("do: echo precious >file; mkdir 'git~1'; touch 'git~1/x'");
-    assert_contains(service.fails(&id, "infrastructure"), "cannot capture the agent's edits");
-    assert_contains(&service.item(&id)["waitingFor"], "which is kept");
-    let sandbox = world.sandboxes().into_iter().find(|sandbox| sandbox.join("work/file").exists()).unwrap();
-    std::fs::remove_dir_all(sandbox.join("work/git~1")).unwrap();
-    service.retry(&id, None);
-    service.ends(&id, "Done");
-    assert_eq!(world.landed("file"), "precious");
+    let task =
+        "do: if grep -q '^Those edits.*git~1' $PROMPT; then mv git~1 ok; else echo precious >git~1; exit $CODE; fi";
+    let mut ids = ["0", "3"].map(|code| service.add(&task.replace("$CODE", code)));
+    assert_contains(service.fails(&ids[0], "infrastructure"), "cannot capture the agent's edits");
+    service.fails(&ids[1], "agent");
+    ids.iter().for_each(|id| assert_contains(&service.item(id)["waitingFor"], "which is kept: cannot capture"));
+
+    service.retry(&ids[0], None);
+    service.ends(&std::mem::take(&mut ids[0]), "Done");
+    assert_eq!(world.landed("ok"), "precious");
+    assert_eq!(service.post(&format!("/workitems/{}/abandon", ids[1]), json!({ "discardSandbox": true })).0, 200);
+    world.assert_no_leaks();
+}
+
+#[test]
+fn what_setup_made_stays_out_unless_the_agent_changed_it() {
+    let mut world = World::new();
+    let setup =
+        "mkdir -p lib/gen web/node_modules/a; touch lib/gen/g web/node_modules/a/x 'odd \"name'; echo 1 >deps.lock";
+    world.project()["Setup"] = json!({ "Argv": ["sh", "-c", setup] });
+    let service = world.serve();
+    service.fails(&service.add("do: true"), "agent");
+    service.lands("do: touch lib/main.py web/index.js web/node_modules/b; echo 2 >deps.lock");
+    assert_eq!(world.landed_files(), ["README", "deps.lock", "lib/main.py", "web/index.js"]);
+}
+
+#[test]
+fn an_ignored_file_lands_only_if_the_agent_tracks_it_across_a_checkpoint_too() {
+    let mut world = World::new();
+    world.retry_at_once();
+    world.commit("echo '*.log' >.gitignore; echo 1 >a.log; git add -f a.log");
+    world.serve().lands(
+        "do: if [ -e .env ]; then echo .env >>.gitignore; exit; fi\n\
+         do: git mv a.log b.log; touch .env c.log d.log; git add -f c.log; kill -9 $$",
+    );
+    assert_eq!(world.landed_files(), [".gitignore", "README", "b.log", "c.log"]);
+}
+
+#[test]
+fn files_that_nobody_touched_are_not_renormalised() {
+    let world = World::new();
+    world.commit("printf 'a\\r\\n' | tee old.txt >edited.txt; echo '$Id: abc $' >i.c");
+    world.sh("cd clone; printf '*.txt text\\n*.c ident\\n' >.gitattributes; git add .gitattributes; git commit -qm x; git push -q origin HEAD:main");
+    let service = world.serve();
+    service.fails(&service.add("do: true"), "agent");
+    service.lands("do: printf 'b\\r\\n' >edited.txt");
+    assert_eq!(
+        (world.upstream("diff --name-only main^ main"), world.upstream("cat-file -s main:edited.txt")),
+        ("edited.txt".into(), "2".into())
+    );
 }

@@ -88,7 +88,7 @@ fn run_and_init_find_setup_from_the_lockfiles() {
     assert_eq!((&project["upstreamKind"], &project["auditors"]), (&json!("noop"), &json!(["node-tests"])));
     assert_contains(
         in_clone(&world, &["init", "--push", "-o", "-"]).ok(),
-        "\n        \"Upstream\": { \"Kind\": \"git-generic\" }",
+        "\n        \"Upstream\": { \"Kind\": \"git-generic\", \"TokenEnvVar\"",
     );
 }
 
@@ -129,11 +129,10 @@ fn doctor_names_each_problem_with_its_fix() {
         );
         assert_contains(doctor(&world).fails(), fix);
     }
-    world.sh("rm bin/bwrap");
+    world.write_script("bin/bwrap", "echo bubblewrap 0.6.1");
     world.write_script("bin/git", "echo git version 2.34.1");
-    world.env.insert("PATH", world.path("bin").display().to_string());
     let report = doctor(&world).fails();
-    ["apt-get install git", "apt-get install bubblewrap"].iter().for_each(|part| assert_contains(&report, part));
+    ["install git 2.38 or later", "install 0.8 or later"].iter().for_each(|part| assert_contains(&report, part));
 }
 
 #[test]

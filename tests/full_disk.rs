@@ -2,16 +2,20 @@
 
 use codeybox_test_support::*;
 
-#[test]
-#[ignore = "needs root"]
-fn a_full_disk_refuses_changes_and_parks_work_until_there_is_room() {
-    let world = World::new();
+fn serve_on_a_small_disk(world: &World) -> Service {
     world.save_config();
     // The small disk exists only in the service's own mount namespace, and so goes with it.
     let mut command = world.command("unshare");
     let script = "mkdir state; mount -t tmpfs -o size=64m none state; exec \"$0\" serve --config config.json";
     command.args(["--mount", "sh", "-ec", script]).arg(&world.binary);
-    let service = Service::start(&world, command);
+    Service::start(world, command)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_full_disk_refuses_changes_and_parks_work_until_there_is_room() {
+    let world = World::new();
+    let service = serve_on_a_small_disk(&world);
     let state = format!("/proc/{}/root{}", service.pid(), world.path("state").display());
     let running = service.add("do: [ -e before ] || echo kept >before; await go; head -c 100000 /dev/urandom >after");
     let queued = service.add("do: touch queued");
@@ -27,8 +31,6 @@ fn a_full_disk_refuses_changes_and_parks_work_until_there_is_room() {
     world.signal("go");
     service.await_waiting_for(&running, "free disk space");
 
-    // A little room lets the store record the wait, but is not enough to work in.
-    world.sh(&format!("truncate -s -1M {state}/filler"));
     service.await_event(&running, "disk.deferred");
     world.sh(&format!("rm {state}/filler"));
     for id in [&running, &queued] {
@@ -41,4 +43,16 @@ fn a_full_disk_refuses_changes_and_parks_work_until_there_is_room() {
         "cp -r {state}/state.db* {state}/repos state; git -C state/repos/app.git fsck --strict --no-dangling"
     ));
     assert_eq!(world.query("PRAGMA integrity_check"), ["ok"]);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_agent_that_fills_the_disk_fails_alone() {
+    let world = World::new();
+    world.commit("echo junk >.gitignore");
+    let service = serve_on_a_small_disk(&world);
+    let (greedy, next) = (service.add("do: echo x >>file; cat /dev/zero >junk; true"), service.add("do: touch next"));
+    assert_contains(service.fails(&greedy, "infrastructure"), "filled up under this item 3 times");
+    assert_contains(service.diff(&greedy), "+x\n+x\n+x\n");
+    service.ends(&next, "Done");
 }

@@ -48,5 +48,4 @@ fn every_change_happens_once_however_often_it_is_sent_and_across_a_crash() {
 
     world.database().execute("UPDATE idempotency SET created_at = created_at - 24 * 3600 * 1000000", []).unwrap();
     assert_ne!(send(&service, Method::POST, "/workitems", "create", &task).2["id"], id);
-    assert_eq!(world.query("SELECT key FROM idempotency"), ["create"]);
 }

@@ -42,7 +42,7 @@ fn a_usage_limit_parks_the_item_until_the_reset_across_a_restart_and_spends_noth
     let id = service.add(TASK);
     service.await_event(&id, "work_item.waiting_for_quota_reset");
     let item = service.item(&id);
-    let resets_in = text(&item["quotaResetAt"]).parse::<chrono::DateTime<chrono::Utc>>().unwrap() - chrono::Utc::now();
+    let resets_in = time_of(&item["quotaResetAt"]) - chrono::Utc::now();
     assert!((50..=60).contains(&resets_in.num_minutes()) && item["nextQuotaRetryAt"] == item["quotaResetAt"], "{item}");
     assert_contains(&item["waitingFor"], "the quota of agent claude to reset");
     assert_contains(service.diff(&id), "+run");
@@ -105,8 +105,7 @@ fn an_agent_that_keeps_being_killed_backs_off_and_then_fails_with_all_its_edits(
     );
     assert_contains(service.diff(&id), "+x\n+x\n+x\n+x\n");
     let pauses = service.events(&id).filter(|event| text(&event["eventType"]).ends_with("_retry"));
-    let times =
-        Vec::from_iter(pauses.map(|event| text(&event["emittedAt"]).parse::<chrono::DateTime<chrono::Utc>>().unwrap()));
+    let times = Vec::from_iter(pauses.map(|event| time_of(&event["emittedAt"])));
     let waits = Vec::from_iter(times.chunks(2).map(|pair| (pair[1] - pair[0]).num_milliseconds()));
     assert!(waits.len() == 3 && waits.iter().zip([50, 100, 150]).all(|(waited, least)| *waited >= least), "{waits:?}");
 }

@@ -104,6 +104,15 @@ fn without_an_upstream_work_lands_locally_and_keeps_following_the_origin() {
 
     world.commit("echo other >two");
     assert_contains(service.fails(&service.add("do: touch three"), "configuration"), "conflicts, in two, with changes");
+
+    world.upstream("update-ref refs/heads/main main~2");
+    let id = service.add("do: touch four");
+    let error = service.fails(&id, "configuration");
+    assert_contains(&error, "the origin's main was rewritten");
+    world.sh(error.split('`').nth(3).unwrap());
+    service.retry(&id, None);
+    service.ends(&id, "Done");
+    assert_eq!(world.sh("git -C state/repos/app.git ls-tree --name-only main"), "README\nfour");
 }
 
 #[test]

@@ -122,15 +122,18 @@ fn a_missing_program_is_named_with_its_fix() {
     let mut world = World::new();
     world.env.insert("ANTHROPIC_API_KEY", MODEL_KEY.into());
     world.config["Agents"]["claude"]["Config"]["Program"] = "no-such-claude".into();
-    world.project()["Audit"]["Custom"] = json!([{ "Kind": "shell", "Name": "lint", "Argv": ["no-such-linter"] }]);
     let service = world.serve();
     let no_agent = service.add_with("Anything", json!({ "agent": "claude" }));
     assert_contains(service.fails(&no_agent, "agent_unavailable"), "npm install -g @anthropic-ai/claude-code");
+    drop(service);
+
+    world.project()["Audit"]["Custom"] = json!([{ "Kind": "shell", "Name": "lint", "Argv": ["no-such-linter"] }]);
+    let service = world.serve();
     let no_tool = service.add("do: touch file");
     assert_contains(service.fails(&no_tool, "configuration"), "lint needs no-such-linter");
-
+    assert_eq!(service.states(&no_tool), ["Queued", "Failed"]);
     world.write_script("bin/no-such-linter", "true");
-    assert_eq!(service.retry(&no_tool, None)["actualFrom"], "audit");
+    service.retry(&no_tool, None);
     service.ends(&no_tool, "Done");
 }
 

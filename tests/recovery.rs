@@ -37,12 +37,13 @@ fn edits_resume_on_their_own_commit_after_the_base_has_moved() {
     let world = World::new();
     let service = world.serve();
     let id = service.add(
-        "do: if [ -e half ]; then ls | xargs >/tmp/saw; mv /tmp/saw .; cp $PROMPT .; else touch half; await go; fi",
+        "do: if [ -e half ]; then git add half || exit; ls | xargs >/tmp/saw; mv /tmp/saw .; cp $PROMPT .; else touch half .git/index.lock; await go; fi",
     );
     service.await_output(&id, "awaiting go");
     let workers = service.get("/workers");
     assert_eq!((&workers[0]["currentWorkItemId"], &workers[0]["processId"]), (&json!(id), &json!(service.pid())));
     drop(service);
+    world.sh("rm -r $(dirname $(dirname state/sandboxes/*/*/work/half))/home");
     world.commit("touch theirs");
 
     let service = world.serve();
@@ -159,6 +160,7 @@ fn a_second_service_is_refused_and_another_installation_is_never_touched() {
     let neighbour = other.serve();
     neighbour.lands("do: touch file");
     assert_eq!(neighbour.get("/workers")[0]["processId"], service.pid());
+    neighbour.await_waiting_for(&id, "which holds it and is silent");
 
     world.signal("go");
     assert_eq!((&service.ends(&id, "Done")["recoveryAttempts"], world.landed("file")), (&json!(0), "x".into()));
@@ -172,7 +174,7 @@ fn git_that_the_last_run_left_is_ended_and_its_locks_are_removed() {
     let world = World::new();
     world.write_script(
         "upstream.git/hooks/pre-receive",
-        "rm hooks/pre-receive; trap '' TERM; touch ../pushing; sleep 600",
+        "rm hooks/pre-receive; setsid sh -c 'echo $$ >../daemon; exec sleep 30' >/dev/null 2>&1 &\n trap '' TERM; touch ../pushing; sleep 600",
     );
     let service = world.serve();
     let id = service.add("do: touch file");
@@ -184,6 +186,8 @@ fn git_that_the_last_run_left_is_ended_and_its_locks_are_removed() {
 
     let service = world.serve();
     assert!(!world.processes().contains(&"sleep 600".into()));
+    // What the hook started as a daemon is the user's, and still there to be ended.
+    world.sh("grep -q sleeping /proc/$(cat daemon)/status; kill $(cat daemon)");
     service.ends(&id, "Done");
     assert_eq!(world.merges_of(&id), 1);
     world.assert_no_leaks();

@@ -39,8 +39,10 @@ fn a_gate_sees_submodules_and_their_links_stay_as_they_were() {
     );
     assert_contains(service.output(&service.lands("do: touch second")), "two\ndeep\n");
 
-    let inside = service.add("do: echo edited >'vendor/my lib/lib.txt'");
-    assert_contains(service.fails(&inside, "agent"), "files in submodule vendor/my lib");
+    for file in ["lib.txt", "new.txt"] {
+        let inside = service.add(&format!("do: touch outside; echo edited >'vendor/my lib/{file}'"));
+        assert_contains(service.fails(&inside, "agent"), "files in submodule vendor/my lib");
+    }
     let redirected = service.add("do: sed -i 's|../lib|/etc|' .gitmodules");
     assert_contains(service.fails(&redirected, "agent"), "they change .gitmodules");
 }

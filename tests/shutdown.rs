@@ -19,7 +19,7 @@ fn workers_get_their_grace_while_the_api_serves_and_nothing_new_starts() {
     service.await_output(&running, "awaiting go");
     let open_stream = service.stream("/workitems/events");
     service.send_signal(Signal::TERM);
-    eventually("the signal to arrive", || service.log().contains("shutting down").then_some(()));
+    service.await_log("shutting down");
     let late = service.add("do: touch second");
     service.await_waiting_for(&late, "shutting down");
     world.signal("go");
@@ -45,7 +45,7 @@ fn after_the_grace_or_a_second_signal_turns_are_checkpointed_at_no_cost() {
         service.await_output(&id, "awaiting go");
         for _ in 0..signals {
             service.send_signal(Signal::TERM);
-            eventually("the signal to arrive", || service.log().contains("shutting down").then_some(()));
+            service.await_log("shutting down");
         }
         assert_eq!((service.await_exit().code(), world.leaks()), (Some(0), vec![]));
 

@@ -133,3 +133,22 @@ fn a_push_that_keeps_failing_is_given_up_and_one_that_arrives_late_is_noticed() 
         assert_eq!((world.merges_of(&id), service.output(&id).matches("\nrun\n").count()), (1, 1));
     }
 }
+
+#[test]
+fn a_late_push_of_an_earlier_try_does_not_cost_the_newer_work() {
+    let mut world = World::new();
+    world.config["UpstreamPushMaxAttempts"] = 1.into();
+    world.write("upstream.git/refs/heads/main.lock", "");
+    let service = world.serve();
+    let id = service.add("do: if [ -e $SIGNALS/again ]; then touch second; await go; else touch first; fi");
+    let late = service.ends(&id, "Failed")["mergeSha"].take();
+    world.sh("rm upstream.git/refs/heads/main.lock");
+    world.signal("again");
+    service.retry(&id, Some("work"));
+    service.await_output(&id, "awaiting go");
+    world.upstream(&format!("update-ref refs/heads/main {}", text(&late)));
+    world.signal("go");
+    let item = service.ends(&id, "Done");
+    assert_contains(&item["location"], "The work since has not landed");
+    world.sh(&format!("git -C state/repos/app.git cat-file -e {}:second", text(&item["workBranch"])));
+}

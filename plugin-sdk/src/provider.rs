@@ -53,7 +53,11 @@ pub mod directories {
 
     /// Their paths on the host.
     pub fn locate(name: &str) -> Result<Layout, Error> {
-        let [work, home, vault] = PARTS.map(|part| host::locate(&format!("{name}/{part}")));
-        Ok(Layout { work: work?, home: home?, vault: vault? })
+        let [work, home, vault] = PARTS.map(|part| format!("{name}/{part}"));
+        // Only a missing checkout is "not found", for on that answer the host destroys what is left.
+        let work = host::locate(&work)?;
+        let home = host::locate(&home).or_else(|_| host::make_directory(&home).and_then(|()| host::locate(&home)))?;
+        let vault = host::locate(&vault).map_err(|_| Error::Invalid(format!("the vault beside {work} was deleted")))?;
+        Ok(Layout { work, home, vault })
     }
 }

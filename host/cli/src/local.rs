@@ -1,6 +1,6 @@
 //! An engine of its own for one command, in a state directory that goes with it.
 
-use std::{fs, os::unix::fs::DirBuilderExt, path::PathBuf, time::Duration};
+use std::{fs, io::IsTerminal, os::unix::fs::DirBuilderExt, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use chrono::Utc;
@@ -26,10 +26,13 @@ pub struct Local {
     directory: TempDir,
 }
 
-/// Replaces the configured projects with this one.
-pub fn only_project(tree: &mut Map<String, Value>, project: Value) {
+/// Replaces the configured projects with this one. It takes the `Defaults` that `keep` accepts the keys of.
+pub fn only_project(tree: &mut Map<String, Value>, project: Value, keep: impl Fn(&str) -> bool) {
     *layers::entry(tree, "Projects") = vec![project].into();
-    *layers::entry(tree, "Defaults") = Value::Null;
+    layers::entry(tree, "Defaults")
+        .as_object_mut()
+        .into_iter()
+        .for_each(|defaults| defaults.retain(|key, _| keep(&key.to_ascii_lowercase())));
 }
 
 impl Local {
@@ -52,8 +55,10 @@ impl Local {
     /// Runs one item to its end, showing its log as it grows. A signal cancels it, which saves its edits.
     pub async fn run(&self, request: NewItem) -> Result<WorkItem> {
         let (engine, id) = (&self.engine, ItemId::random());
+        // Under nohup there is no terminal, and a hang-up means nothing.
+        let hangup = if std::io::stdout().is_terminal() { SignalKind::hangup() } else { SignalKind::terminate() };
         let [mut interrupt, mut terminate, mut hangup] =
-            [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+            [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(hangup)?];
         let edit = request.accept(&engine.config().catalog(), id, Utc::now())?;
         engine.store.write(|transaction| transaction.create(edit, &[])).await?;
         engine.start().await;

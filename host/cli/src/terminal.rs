@@ -23,7 +23,7 @@ pub fn line(text: &str) -> io::Result<()> {
     write(&format!("{text}\n"))
 }
 
-/// For a patch, which must stay exact when it is piped to `git apply`.
+/// For a patch, whose control characters are content when it goes to a file.
 pub fn verbatim_unless_terminal(text: &str) -> io::Result<()> {
     if io::stdout().is_terminal() { write(text) } else { io::stdout().write_all(text.as_bytes()) }
 }

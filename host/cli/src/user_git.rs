@@ -41,6 +41,6 @@ impl UserRepository {
 pub fn git(directory: &Path, arguments: &[&str]) -> Result<String> {
     let output = Command::new("git").current_dir(directory).args(arguments).stdin(Stdio::null()).output();
     let output = output.context("cannot run git; install it with: sudo apt-get install git")?;
-    ensure!(output.status.success(), "git {}: {}", arguments[0], String::from_utf8_lossy(&output.stderr).trim());
+    ensure!(output.status.success(), "git: {}", String::from_utf8_lossy(&output.stderr).trim());
     Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
 }

@@ -14,6 +14,7 @@ pub enum Point {
     WarmCheckoutRecorded,
     CheckoutLoaded,
     AgentStartRecorded,
+    AgentSpawned,
     AgentSpoke,
     AgentExited,
     AgentEndRecorded,

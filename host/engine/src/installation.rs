@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 
 /// Work waits while less than this is free, or less than a twentieth of a small disk.
 const RESERVE_BYTES: u64 = 256 << 20;
+const BALLAST_BYTES: u64 = 8 << 20;
 /// A service that was just killed takes a moment to let go.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -72,6 +73,20 @@ impl Installation {
             Some(DiskSpace { path: path.into(), free_bytes: disk.f_bavail * disk.f_frsize, threshold_bytes })
         };
         paths.into_iter().filter_map(measure).collect()
+    }
+
+    /// Holds a little space back while there is room, and gives it up when there is none. An agent can fill the disk,
+    /// and recording that, which is what gets its sandbox removed, takes space too.
+    pub fn adjust_ballast(&self) {
+        let (path, disks) = (self.directory.join("ballast"), self.disk_space());
+        let Some(disk) = disks.first() else { return };
+        if disk.is_low() {
+            let _ = fs::remove_file(path);
+        } else if disk.free_bytes > 2 * disk.threshold_bytes && !path.exists() {
+            let size = BALLAST_BYTES.min(disk.threshold_bytes / 2);
+            let _ = private_file(&path)
+                .map(|file| rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, size));
+        }
     }
 
     pub fn disk_low(&self) -> bool {

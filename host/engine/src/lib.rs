@@ -102,6 +102,7 @@ impl Engine {
     /// Takes the state directory and ends whatever an earlier run left running. Nothing is dispatched yet.
     pub async fn open(config: Config, options: Options) -> Result<Self, String> {
         let installation = Installation::lock(&options.state_directory, &config.settings).await?;
+        installation.adjust_ballast();
         let mark = format!("{:016x}", installation.owner());
         recovery::end_earlier_processes(&mark).await;
         let runtime = Runtime::new(codeybox_runtime::Options {
@@ -122,7 +123,7 @@ impl Engine {
             config_status: Mutex::new(ConfigStatus::fresh()),
             reloaded: Notify::new(),
             runtime,
-            git: Git::new((OWNER_VARIABLE, mark)),
+            git: Git::new((OWNER_VARIABLE, recovery::mark_for_git(&mark))),
             gateway: Gateway::default(),
             repositories: Repositories::default(),
             workspaces: Workspaces::new(options.keep_spares),
@@ -211,8 +212,21 @@ impl Engine {
         self.installation.disk_space()
     }
 
+    /// For before a change that frees disk space: it must be possible to record it on a full disk.
+    pub fn make_room(&self) {
+        self.installation.adjust_ballast();
+    }
+
+    /// Has sandboxes that nothing owns any more destroyed now, and not at the next sweep.
+    pub fn sweep_sandboxes(&self) {
+        self.workspaces.disowned.notify_one();
+    }
+
     /// Tells a worker that its item has been marked for cancelling, and waits until it has let go.
     pub async fn stop_worker(&self, worker: WorkerId) {
+        if self.pool.last_heartbeat(worker).is_none() {
+            self.pool.worker_died.notify_one();
+        }
         self.pool.interrupt(worker, Halt::Cancelled).await;
     }
 

@@ -121,9 +121,9 @@ impl<'a> Site<'a> {
         Ok(Base { branch, tip, landed, listing })
     }
 
-    /// The one of the item's merge commits that is in the base, if any is.
-    pub async fn landed_attempt(&self, item: &WorkItem, base: &Base) -> Result<Option<ObjectId>, Halt> {
-        let Some(tip) = &base.landed else { return Ok(None) };
+    /// The one of the item's merge commits that is in the history of `tip`, if any is.
+    pub async fn landed_attempt(&self, item: &WorkItem, tip: Option<&ObjectId>) -> Result<Option<ObjectId>, Halt> {
+        let Some(tip) = tip else { return Ok(None) };
         for attempt in item.landing.attempts.iter().rev() {
             if self.repository.is_ancestor(&attempt.commit, tip).await? {
                 return Ok(Some(attempt.commit.clone()));
@@ -159,8 +159,12 @@ pub async fn late_landing(engine: &Engine, item: &WorkItem) -> Option<(ObjectId,
     let config = engine.config();
     let ask = async {
         let site = Site::of(engine, &config, item).ok()?;
-        let base = site.fetch_base(item.base_branch.as_ref()).await.ok()?;
-        Some((site.landed_attempt(item, &base).await.ok()??, site.location(&base.branch)))
+        let branch = item.base_branch.as_ref()?;
+        let [tip] = match site.push_to {
+            Some(_) => [site.fetch_base(Some(branch)).await.ok()?.landed],
+            None => site.repository.resolve([Repository::branch_ref(branch)]).await.ok()?,
+        };
+        Some((site.landed_attempt(item, tip.as_ref()).await.ok()??, site.location(branch)))
     };
     tokio::time::timeout(LATE_LANDING_PATIENCE, ask).await.ok()?
 }

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use codeybox_model::{Edit, FailureKind, Halt, WorkItem, event::Event, item::RetryPolicy, text::printable};
+use codeybox_model::{Edit, FailureKind, Halt, WorkItem, item::RetryPolicy, text::printable};
 use codeybox_store::{Lease, Transaction};
 use futures_util::FutureExt;
 use tokio::sync::OwnedMutexGuard;
@@ -167,6 +167,8 @@ impl Worker {
 
     /// The one path for a phase that did not complete: fence, capture, record, destroy.
     async fn settle(&self, halt: Halt) {
+        let mut halt = self.blame_full_disk(halt);
+        self.engine.installation.adjust_ballast();
         // An empty write, because one that the dropped phase had already sent may have changed the item.
         if halt == Halt::Fenced || self.commit(|_| {}).await == Err(Halt::Fenced) {
             return;
@@ -174,11 +176,10 @@ impl Worker {
         if matches!(halt, Halt::Stuck { .. }) {
             tracing::warn!("agent.killed_by_stuck_probe");
         }
-        let mut halt = self.blame_full_disk(halt);
         if let Err(trouble) = phases::save_edits(self).await {
             let reason = self.config.masker.mask(trouble.message().unwrap_or_default()).into_owned();
             tracing::warn!(?reason, "the agent's edits could not be captured, so their sandbox is kept");
-            let _ = self.commit(|edit| edit.emit(Event::CheckpointDegraded { reason })).await;
+            let _ = self.commit(|edit| edit.capture_failed(reason)).await;
         }
         let item = self.item();
         if item.cancellation.is_some() && item.state.is_active() && halt != Halt::Shutdown {

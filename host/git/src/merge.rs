@@ -15,10 +15,16 @@ pub enum Merge {
 }
 
 impl Repository {
+    /// From git 2.43 on, the `merge` attributes in `ours` are honoured.
     pub async fn merge(&self, ours: &ObjectId, theirs: &ObjectId) -> Result<Merge> {
         // Two first commits in an empty repository have no history in common.
         let flags = ["--write-tree", "--name-only", "--no-messages", "-z", "--allow-unrelated-histories"];
-        let output = self.local(["merge-tree"]).args(flags).args([ours.as_str(), theirs.as_str()]).output().await?;
+        let output = self
+            .local(["-c", &format!("attr.tree={ours}"), "merge-tree"])
+            .args(flags)
+            .args([ours.as_str(), theirs.as_str()])
+            .output()
+            .await?;
         let text = String::from_utf8_lossy(&output.stdout);
         let mut fields = text.split_terminator('\0');
         // Exit code 1 means a conflict or a bad argument; only a conflict comes with a tree.

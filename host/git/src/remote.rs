@@ -47,6 +47,10 @@ pub enum Pushed {
 fn unreachable(remote: &Remote, output: &Output) -> Error {
     let said = output.stderr.to_lowercase();
     let message = format!("cannot reach the repository {remote}: {}", output.stderr.replace("\n\n", "\n"));
+    if said.contains("lazy fetch") || said.contains("promisor") {
+        let fix = "remove remote.origin.partialclonefilter from its config, and run `git fetch --refetch` there";
+        return Error::Setup(format!("{remote} is a partial clone, which lacks files that a sandbox needs; {fix}"));
+    }
     if output.code.is_none() || PASSING_FAULTS.iter().any(|fault| said.contains(fault)) {
         return Error::Transient(message);
     }
@@ -136,10 +140,22 @@ impl Repository {
         let _alone = self.fetching.lock().await;
         let [ours, followed] = self.resolve([name.clone(), followed_ref.clone()]).await?;
         let Some(theirs) = tip.filter(|tip| ours.is_none() || followed.as_ref() != Some(tip)) else { return Ok(ours) };
+        let rewritten = async || match &followed {
+            Some(before) => self.is_ancestor(before, theirs).await.map(|follows| !follows),
+            None => Ok(false),
+        };
         let new = match &ours {
             None => theirs.clone(),
             Some(_) if ours == followed => theirs.clone(),
             Some(ours) if self.is_ancestor(ours, theirs).await? => theirs.clone(),
+            Some(_) if rewritten().await? => {
+                let directory = self.directory.display();
+                return Err(Error::Setup(format!(
+                    "the origin's {branch} was rewritten, and merging would bring its old commits back. Take what you \
+                     want of the changes that landed only in CodeyBox (`git fetch {directory} {branch}`), then set them \
+                     aside with `git -C {directory} branch -M {branch} before-rewrite` and retry"
+                )));
+            }
             Some(ours) if self.is_ancestor(theirs, ours).await? => ours.clone(),
             Some(ours) => match self.merge(ours, theirs).await? {
                 Merge::Clean(tree) => {

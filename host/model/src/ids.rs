@@ -117,7 +117,7 @@ checked_name!(ProjectId, "a project id is 1 to 64 letters, digits, '_' or '-'", 
 
 checked_name!(
     BranchName,
-    "a branch name is up to 200 ASCII letters, digits and '._/-', with no leading '-', no '..' and no '.lock' ending",
+    "a branch name is up to 200 ASCII letters, digits and '._/-', with no leading '-', no '..' and no '.lock' ending, and is not HEAD",
     |text| {
         text.len() <= 200
             && text != "HEAD"

@@ -70,6 +70,8 @@ pub enum Verdict {
     Leave,
     /// Stop it, wait until it has stopped, and only then recover its item.
     FenceFirst,
+    /// Its agent may still run, and nothing here can stop it.
+    AskOperator,
     Recover,
 }
 
@@ -80,7 +82,8 @@ impl Worker {
         match sighting {
             Sighting::Ended => Verdict::Recover,
             Sighting::RunningHere if silent => Verdict::FenceFirst,
-            Sighting::OutOfReach if silent && !mid_turn => Verdict::Recover,
+            Sighting::OutOfReach if silent && mid_turn => Verdict::AskOperator,
+            Sighting::OutOfReach if silent => Verdict::Recover,
             _ => Verdict::Leave,
         }
     }
@@ -119,6 +122,7 @@ impl Edit {
     /// The sandbox of the unfinished turn no longer exists. An earlier checkpoint, if there is one, still does.
     pub fn lose_sandbox(&mut self, cause: &str) {
         self.forget_sandbox();
+        self.with_turn(|turn| turn.finished = false);
         self.emit(Event::CheckpointDegraded { reason: cause.into() });
         let Some(turn) = self.current_turn().filter(|turn| turn.checkpoint.is_none() && self.cancellation.is_none())
         else {

@@ -158,6 +158,10 @@ impl NewItem {
         require(self.audit_max_iterations != Some(0), "auditMaxIterations must be 1 or more")?;
         let base_branch = self.base_branch.or_else(|| project.base_branch.clone());
         let work_branch = self.work_branch.unwrap_or_else(|| BranchName::for_item(id));
+        require(
+            work_branch.as_str() != "codeybox",
+            "workBranch must not be codeybox, under which the default ones are kept",
+        )?;
         require(base_branch.as_ref() != Some(&work_branch), "workBranch must differ from baseBranch")?;
 
         let item = WorkItem {

@@ -73,9 +73,19 @@ impl View<'_> {
         Ok(found)
     }
 
+    /// An item whose work branch is this one, or one that git cannot hold beside it: `a` and `a/b`.
     pub fn item_on_branch(&self, project: &ProjectId, branch: &BranchName) -> Result<Option<ItemId>> {
-        let sql = "SELECT id FROM work_items WHERE project_id = ?1 AND work_branch = ?2";
-        self.sql.first(sql, [text(project), text(branch)], |row| row.text(0))
+        let sql = "SELECT id FROM work_items WHERE project_id = ?1 AND work_branch BETWEEN ?2 AND ?3 LIMIT 1";
+        let name = branch.as_str();
+        let exact = name
+            .match_indices('/')
+            .map(|(at, _)| &name[..at])
+            .chain([name])
+            .map(|name| (name.to_owned(), name.to_owned()));
+        let ranges = exact.chain([(format!("{name}/"), format!("{name}/~"))]);
+        let find =
+            |(from, to)| self.sql.first(sql, [text(project), text(from), text(to)], |row| row.text(0)).transpose();
+        ranges.into_iter().find_map(find).transpose()
     }
 
     pub fn count_in(&self, state: State) -> Result<i64> {
@@ -103,7 +113,8 @@ impl Transaction<'_> {
     /// `depends_on` holds ids or external ids.
     pub fn create(&mut self, mut edit: Edit, depends_on: &[String]) -> Result<WorkItem> {
         if let Some(other) = self.item_on_branch(&edit.project_id, &edit.work_branch)? {
-            let complaint = format!("workBranch {} belongs to work item {other}; choose another", edit.work_branch);
+            let complaint =
+                format!("workBranch {} collides with that of work item {other}; choose another", edit.work_branch);
             return Err(Refusal::Invalid(complaint).into());
         }
         let (all, unmet) = self.link_dependencies(&edit, depends_on)?;
@@ -188,21 +199,21 @@ impl Transaction<'_> {
             self.append(&event, Some(&summary))?;
         }
         for attachment in attachments {
-            let (sql, value) = match attachment {
+            let (sql, values) = match attachment {
                 Attachment::Prompt(prompt) => (
                     "INSERT INTO prompts VALUES (?1, ?2) ON CONFLICT (item_id) DO UPDATE SET prompt = ?2",
-                    Some(text(prompt)),
+                    vec![text(prompt)],
                 ),
                 Attachment::Report(report) => {
-                    ("INSERT INTO audit_reports (item_id, report) VALUES (?1, ?2)", Some(json(&report)?))
+                    ("INSERT INTO audit_reports (item_id, report) VALUES (?1, ?2)", vec![json(&report)?])
                 }
                 Attachment::History(Some(archive)) => (
-                    "INSERT INTO histories VALUES (?1, ?2) ON CONFLICT (item_id) DO UPDATE SET archive = ?2",
-                    Some(blob(archive)),
+                    "INSERT INTO histories VALUES (?1, ?2, ?3) ON CONFLICT (item_id) DO UPDATE SET saved_at = ?2, archive = ?3",
+                    vec![time(self.now), blob(archive)],
                 ),
-                Attachment::History(None) => ("DELETE FROM histories WHERE item_id = ?1", None),
+                Attachment::History(None) => ("DELETE FROM histories WHERE item_id = ?1", Vec::new()),
             };
-            self.sql.execute(sql, [text(item.id)].into_iter().chain(value))?;
+            self.sql.execute(sql, [text(item.id)].into_iter().chain(values))?;
         }
         self.changed_queue |= item.holder.is_none();
         Ok(item)

@@ -5,9 +5,9 @@
 use std::{collections::HashMap, path::Path};
 
 use codeybox_model::{
-    BranchName, Edit, FailureKind, Halt, ItemId, ObjectId, State, TurnId, WorkItem, WorkerId,
+    BranchName, Edit, FailureKind, Halt, ItemId, ObjectId, SandboxName, State, TurnId, WorkItem, WorkerId,
     audit::{Finding, Report},
-    item::RetryPolicy,
+    item::{RetryPolicy, SandboxRef},
     recovery::{Evidence, ProcessIdentity, Worker, resume_state},
     request::{Catalog, NewItem},
     secrets::Masker,
@@ -24,6 +24,8 @@ struct Expected {
     holder: Option<Lease>,
     recoveries: u32,
     done: bool,
+    /// An agent has run, so from now on its edits must be somewhere.
+    edited: bool,
 }
 
 struct Simulation {
@@ -40,11 +42,21 @@ struct Simulation {
     seen: HashMap<&'static str, u32>,
 }
 
+fn save_edits(edit: &mut Edit) {
+    if edit.sandbox().is_some() {
+        edit.save_checkpoint(Some(ObjectId::empty_tree()), None, Some(vec![1]));
+        edit.forget_sandbox();
+    }
+}
+
 /// What a worker would commit next.
 fn next_step(edit: &mut Edit, mut random: Rng, policy: &RetryPolicy) {
     let commit = ObjectId::empty_tree();
     match (edit.state, random.u8(..16)) {
-        (state, _) if !state.is_active() => edit.release(),
+        (state, _) if !state.is_active() => {
+            save_edits(edit);
+            edit.release();
+        }
         _ if edit.cancellation.is_some() => edit.halt(Halt::Cancelled, policy),
         (_, 0) => {
             let halts = [
@@ -54,14 +66,22 @@ fn next_step(edit: &mut Edit, mut random: Rng, policy: &RetryPolicy) {
                 Halt::DiskFull("x".into()),
                 Halt::Shutdown,
             ];
+            // Capture sometimes fails, and the sandbox must then stay on the record.
+            if random.bool() {
+                save_edits(edit);
+            }
             edit.halt(random.choice(halts).unwrap(), policy);
         }
+        (State::Queued, _) if edit.current_turn().is_some() => edit.advance(State::Working),
         (State::Queued, _) => {
             edit.begin_work(TurnId::random(), BranchName::main(), None);
             edit.advance(State::Working);
         }
         (State::Reworking, _) if edit.current_turn().is_none() => {
             edit.begin_rework(TurnId::random(), edit.work.clone().unwrap())
+        }
+        (State::Working | State::Reworking, _) if edit.sandbox().is_none() => {
+            edit.agent_starts_in(SandboxRef { provider: "p".into(), name: SandboxName::random(0) });
         }
         (State::Working | State::Reworking, _) => edit.complete_turn(Some(commit)),
         (State::WorkComplete, _) => edit.advance(State::Auditing),
@@ -127,6 +147,7 @@ impl Simulation {
         let (item, expected) = (written.unwrap(), self.expected(lease.item));
         expected.holder = item.holder.map(|_| lease);
         expected.done = item.state == State::Done;
+        expected.edited |= item.sandbox().is_some();
     }
 
     /// The process dies, or the write fails, after the change was made and before it was committed.
@@ -166,8 +187,8 @@ impl Simulation {
         }
         let expected = self.expected(before.id);
         expected.holder = None;
-        expected.recoveries += u32::from(before.state != State::Queued);
-        let abandoned = expected.recoveries > MAX_RECOVERIES;
+        expected.recoveries += u32::from(before.state != State::Queued && before.state.is_active());
+        let abandoned = expected.recoveries > MAX_RECOVERIES && before.state.is_active();
         let to = if abandoned {
             State::AbandonedAfterRecoveryAttempts
         } else {
@@ -193,6 +214,7 @@ impl Simulation {
     async fn check(&self) {
         let (workers, stranded) = self.store.read(|view| Ok((view.workers()?, view.stranded_items()?))).await.unwrap();
         assert_eq!((workers.len(), stranded), (self.items.iter().filter(|(_, e)| e.holder.is_some()).count(), vec![]));
+        let spared = self.store.read(|view| view.sandboxes_of_turns()).await.unwrap();
         for (id, expected) in &self.items {
             let item = self.item(*id).await;
             assert_eq!(
@@ -201,7 +223,14 @@ impl Simulation {
             );
             let will_move =
                 item.holder.is_some() || item.is_ready() || (item.wake_at.is_some() && item.waiting_for.is_some());
-            assert!(will_move != item.state.is_terminal(), "stalled: {item:?}");
+            assert_eq!(
+                will_move,
+                !item.state.is_terminal() || item.sandbox().is_some() || item.holder.is_some(),
+                "{item:?}"
+            );
+            let kept =
+                item.sandbox().is_some_and(|sandbox| spared.contains(&sandbox.name)) || item.newest_edits().is_some();
+            assert_eq!(kept, expected.edited, "edits lost: {item:?}");
         }
     }
 

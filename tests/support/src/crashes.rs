@@ -44,6 +44,7 @@ impl World {
             leaks.push(format!("sandboxes on disk {on_disk:?}, recorded {recorded:?}, warm {warm:?}"));
         }
         leaks.extend(self.query("SELECT 'worker ' || worker_id FROM worker_registry"));
+        leaks.extend(self.query("SELECT 'uncaptured ' || sandbox FROM work_items WHERE sandbox IS NOT NULL"));
         leaks.extend(self.query("SELECT 'history of ' || item_id FROM histories"));
         let found = self.sh(&format!(
             "find /sys/fs/cgroup -type d -name 'codeybox-{}-*' 2>/dev/null || true

@@ -43,6 +43,10 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
 }
 
+pub fn time_of(value: &Value) -> chrono::DateTime<chrono::Utc> {
+    text(value).parse().unwrap()
+}
+
 pub fn both_streams(output: &Output) -> String {
     format!("{}{}", String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr))
 }

@@ -217,6 +217,44 @@ impl Service {
         eventually(&format!("the item to wait for {part:?}"), || waits().then_some(()));
     }
 
+    /// Queues a task that makes an edit and then holds its worker until [`World::signal`], and waits until it does.
+    #[track_caller]
+    pub fn hold(&self, signal: &str, fields: Value) -> String {
+        let id = self.add_with(&format!("do: touch held-$CODEYBOX_WORK_ITEM_ID; await {signal}"), fields);
+        self.await_output(&id, "awaiting");
+        id
+    }
+
+    /// Queues a task that adds its name to the file `order`.
+    #[track_caller]
+    pub fn add_named(&self, name: &str, fields: Value) -> String {
+        self.add_with(&format!("do: echo {name} >>order"), fields)
+    }
+
+    #[track_caller]
+    pub fn all_land(&self, ids: &[impl AsRef<str>]) {
+        ids.iter().for_each(|id| drop(self.ends(id.as_ref(), "Done")));
+    }
+
+    /// The events of this name, from the first that was ever logged.
+    pub fn all_events(&self, names: &str) -> impl Iterator<Item = Value> + use<> {
+        self.stream(&format!("/workitems/events?lastEventId=0&eventType={names}"))
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, part: &str) {
+        eventually(&format!("{part:?} in the service's log"), || self.log().contains(part).then_some(()));
+    }
+
+    /// Saves the world's config, and waits until the service has taken it.
+    #[track_caller]
+    pub fn reload(&self, world: &World) {
+        let reloads = || self.log().matches("settings reloaded").count();
+        let before = reloads();
+        world.save_config();
+        eventually("the reload", || (reloads() > before).then_some(()));
+    }
+
     /// `codeybox`, pointed at this service.
     pub fn cli(&self, world: &World, arguments: &[&str]) -> Command {
         let mut command = world.codeybox(arguments);

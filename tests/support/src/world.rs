@@ -104,6 +104,13 @@ impl World {
         *gates = gates.as_array().into_iter().flatten().cloned().chain([gate]).collect();
     }
 
+    /// A second project, on the same upstream.
+    pub fn add_project(&mut self, id: &str) {
+        let mut project = self.project().clone();
+        project["Id"] = id.into();
+        self.config["Projects"].as_array_mut().unwrap().push(project);
+    }
+
     pub fn workers(&mut self, count: u32) {
         self.config["WorkerPool"]["MaxConcurrentWorkers"] = count.into();
     }
@@ -210,7 +217,10 @@ impl World {
         let owner = self.owner();
         let all = procfs::process::all_processes().unwrap().flatten();
         let ours = all.filter(|p| {
-            p.environ().is_ok_and(|env| env.get(std::ffi::OsStr::new("CODEYBOX_OWNER")).is_some_and(|o| *o == *owner))
+            p.environ().is_ok_and(|env| {
+                env.get(std::ffi::OsStr::new("CODEYBOX_OWNER"))
+                    .is_some_and(|mark| mark.to_string_lossy().starts_with(&owner))
+            })
         });
         ours.filter_map(|process| Some(process.cmdline().ok()?.join(" "))).collect()
     }

@@ -57,12 +57,19 @@ fn config_text(repository: &UserRepository, push: bool) -> Result<String> {
         folder.chars().map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' }).take(64).collect();
     // Parsing takes any token out of the address.
     let origin = repository.git(&["remote", "get-url", "origin"]).ok().and_then(|url| url.parse::<Remote>().ok());
+    let has_token = origin.as_ref().is_some_and(|origin| origin.secrets().next().is_some());
     let origin = origin.map(|mut origin| {
         origin.anchor(&repository.root);
         json!(origin)
     });
     let (url, base, upstream) = match (push, origin) {
         (true, None) => bail!("--push needs a remote named origin; add one with `git remote add origin URL`"),
+        (true, Some(origin)) if has_token => {
+            terminal::remark(
+                "the token in origin's address was left out; give it to the service as CODEYBOX_PUSH_TOKEN",
+            );
+            (origin, None, r#""Upstream": { "Kind": "git-generic", "TokenEnvVar": "CODEYBOX_PUSH_TOKEN" }"#.to_owned())
+        }
         (true, Some(origin)) => (origin, None, r#""Upstream": { "Kind": "git-generic" }"#.to_owned()),
         (false, origin) => {
             let to = origin.unwrap_or_else(|| json!("git@example.com:you/app.git"));

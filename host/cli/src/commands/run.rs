@@ -5,11 +5,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, bail};
-use codeybox_model::{
-    ItemId, State, WorkItem,
-    request::NewItem,
-    settings::{default_agent, layers},
-};
+use codeybox_model::{ItemId, State, WorkItem, network::HostRule, request::NewItem, settings::layers};
 use serde_json::{Value, json};
 
 use super::{read_prompt, title_of};
@@ -32,15 +28,18 @@ pub struct Arguments {
     /// Read the task from a file, or - for stdin
     #[arg(long, value_name = "FILE")]
     prompt_file: Option<PathBuf>,
-    /// The agent to use
-    #[arg(long, value_name = "KIND", default_value_t = default_agent())]
-    agent: String,
+    /// The agent to use [default: claude]
+    #[arg(long, value_name = "KIND")]
+    agent: Option<String>,
     /// Use this shell command as the agent. It gets the task on stdin
     #[arg(long, value_name = "CMD", conflicts_with = "agent")]
     agent_command: Option<String>,
     /// A shell command that must pass; the agent gets its output and tries again. May be repeated
     #[arg(long, value_name = "CMD")]
     check: Vec<String>,
+    /// Let the agent, the checks and the installing of dependencies reach this host. May be repeated
+    #[arg(long, value_name = "HOST")]
+    allow_host: Vec<HostRule>,
     /// Do not install dependencies, whatever lockfiles there are
     #[arg(long)]
     no_setup: bool,
@@ -55,7 +54,8 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
         None => arguments.task.clone().unwrap_or_default(),
     };
     let (repository, title) = (UserRepository::here()?, title_of(&task));
-    let branch = branch_name(&title);
+    arguments.check.iter().try_for_each(|command| require_program(command))?;
+    let branch = branch_name(&repository, &title);
     let local = open(&arguments, &repository, &branch).await?;
 
     let head = repository.head();
@@ -79,7 +79,11 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
             repository.git(&[&["-c", "protocol.version=2", "fetch"], &flags[..], &[&source, &refspec]].concat())
         {
             local.keep();
-            bail!("{error}\nThe work is safe. Get it with: git fetch {} {}", shlex::try_quote(&source)?, edits.tip);
+            bail!(
+                "{error}\nThe work is safe. Get it with: git fetch {} {}:rescued",
+                shlex::try_quote(&source)?,
+                edits.tip
+            );
         }
     }
     match item.sandbox() {
@@ -98,7 +102,9 @@ async fn open(arguments: &Arguments, repository: &UserRepository, branch: &str) 
     });
     let identity = |key| repository.git(&["config", "--get", key]).ok();
     let (name, email) = identity("user.name").zip(identity("user.email")).unzip();
-    let agent = if arguments.agent_command.is_some() { "command" } else { &arguments.agent };
+    let agent = arguments.agent_command.as_ref().map(|_| "command").or(arguments.agent.as_deref());
+    let [listed, also_public] =
+        ["run", "run-setup"].map(|profile| (!arguments.allow_host.is_empty()).then_some(profile));
     let project = json!({
         "Id": PROJECT,
         "RepositoryUrl": repository.root.to_string_lossy(),
@@ -107,13 +113,21 @@ async fn open(arguments: &Arguments, repository: &UserRepository, branch: &str) 
         "GitAuthorName": name,
         "GitAuthorEmail": email,
         "Setup": detect::propose(repository).setup.filter(|_| !arguments.no_setup),
-        "Audit": { "Custom": Value::from_iter(gates) },
+        "Audit": { "Custom": (!arguments.check.is_empty()).then(|| Value::from_iter(gates)) },
+        "NetworkProfiles": { "Work": listed, "AuditTool": listed, "SetupRerun": listed, "Setup": also_public },
     });
     let file = arguments.config.clone().or_users();
     let settings = file.settings_with(|tree| {
-        only_project(tree, project);
+        only_project(tree, project, |key| key != "upstream" && !(key == "setup" && arguments.no_setup));
+        let (mut hosts, profiles) = (
+            Vec::from_iter(arguments.allow_host.iter().map(HostRule::to_string)),
+            layers::entry(tree, "SandboxNetworkProfiles"),
+        );
+        layers::fill(profiles, &json!({ "run": { "Allow": hosts } }));
+        hosts.push("*".into());
+        layers::fill(profiles, &json!({ "run-setup": { "Allow": hosts } }));
         if let Some(command) = &arguments.agent_command {
-            *layers::entry(tree, "Agents") = json!({ agent: { "Config": { "Argv": ["sh", "-c", command] } } });
+            *layers::entry(tree, "Agents") = json!({ "command": { "Config": { "Argv": ["sh", "-c", command] } } });
         }
     })?;
     // The project is ours, so the user knows its agent only by the flag.
@@ -123,13 +137,28 @@ async fn open(arguments: &Arguments, repository: &UserRepository, branch: &str) 
     })
 }
 
-fn branch_name(title: &str) -> String {
+/// Inside `sh -c` a missing program looks like a check that failed, and would be sent to the agent.
+fn require_program(command: &str) -> Result<()> {
+    let first = command.split_whitespace().next().unwrap_or_default();
+    if first.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte)) {
+        let found = std::process::Command::new("sh").args(["-c", "command -v \"$1\"", "sh", first]).output()?;
+        anyhow::ensure!(found.status.success(), "--check: {first:?} is not on PATH; install it, or give its path");
+    }
+    Ok(())
+}
+
+fn branch_name(repository: &UserRepository, title: &str) -> String {
+    // Git cannot hold `codeybox/…` beside a branch that is called just that.
+    let separator = if repository.git(&["show-ref", "--verify", "refs/heads/codeybox"]).is_ok() { '-' } else { '/' };
     let words = title.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).take(5);
     let slug: String = words.map(|word| format!("{}-", word.to_ascii_lowercase())).collect();
-    format!("codeybox/{slug}{}", &ItemId::random().short()[..6])
+    format!("codeybox{separator}{slug}{}", &ItemId::random().short()[..6])
 }
 
 fn conclude(item: &WorkItem, branch: Option<&str>) -> Result<ExitCode> {
+    for refused in &item.refused_hosts {
+        terminal::remark(&format!("the sandbox was refused {0}; to allow that, add --allow-host {0}", refused.host));
+    }
     match (item.state, branch) {
         (State::Done, Some(branch)) => {
             terminal::labelled(terminal::GOOD, "Done.", &format!(" The result is on branch {branch}"))?;
@@ -138,10 +167,14 @@ fn conclude(item: &WorkItem, branch: Option<&str>) -> Result<ExitCode> {
         (_, Some(branch)) => {
             terminal::labelled(terminal::NOTE, "Unfinished.", &format!(" The work so far is on branch {branch}"))?
         }
-        (_, None) => terminal::labelled(terminal::NOTE, "Unfinished.", " There are no edits, so no branch was made")?,
+        (_, None) => {
+            terminal::labelled(terminal::NOTE, "Unfinished.", " No edits were captured, so no branch was made")?
+        }
     }
     match &item.failure {
-        Some(failure) if item.state != State::Cancelled => bail!("{}", failure.message),
+        Some(failure) if item.state != State::Cancelled => {
+            bail!("{}", failure.message.lines().next().unwrap_or_default())
+        }
         _ => Ok(ExitCode::from(INTERRUPTED)),
     }
 }

@@ -44,7 +44,7 @@ pub async fn enter_lane(worker: &Worker, item: &WorkItem) -> Result<(), Halt> {
 
 async fn merge(worker: &Worker, site: &Site<'_>, item: &WorkItem, work: &Work) -> Result<(), Halt> {
     let (repository, base) = (&site.repository, site.fetch_base(item.base_branch.as_ref()).await?);
-    if let Some(commit) = site.landed_attempt(item, &base).await? {
+    if let Some(commit) = site.landed_attempt(item, base.landed.as_ref()).await? {
         return finish(worker, site, commit).await;
     }
     let moved_to = base.tip.as_ref().filter(|_| base.tip != work.base);
@@ -85,7 +85,8 @@ async fn merge(worker: &Worker, site: &Site<'_>, item: &WorkItem, work: &Work) -
             return worker.commit(send_back).await;
         }
     }
-    offer(worker, site, base, commit).await
+    let attempt = MergeAttempt { commit, work: work.tip.clone(), onto: base.landed };
+    offer(worker, site, &base.branch, attempt).await
 }
 
 /// The tree of the work together with the base, or why there is none.
@@ -105,9 +106,8 @@ async fn combine(repository: &Repository, base: &Base, work: &Work) -> Result<Re
 }
 
 /// Records the merge commit. Where nothing is to be pushed, also lands it.
-async fn offer(worker: &Worker, site: &Site<'_>, base: Base, commit: ObjectId) -> Result<(), Halt> {
-    let (attempt, pushes) =
-        (MergeAttempt { commit: commit.clone(), onto: base.landed.clone() }, site.push_to.is_some());
+async fn offer(worker: &Worker, site: &Site<'_>, branch: &BranchName, attempt: MergeAttempt) -> Result<(), Halt> {
+    let (MergeAttempt { commit, onto, .. }, pushes) = (attempt.clone(), site.push_to.is_some());
     let record = move |edit: &mut Edit| {
         let commit = attempt.commit.clone();
         edit.offer_merge(attempt);
@@ -122,7 +122,7 @@ async fn offer(worker: &Worker, site: &Site<'_>, base: Base, commit: ObjectId) -
     }
     // A cancel must see the ref either moved or not, and never about to be.
     let _whole = worker.uninterruptible.lock().await;
-    if !site.repository.move_branch(&base.branch, base.landed.as_ref(), &commit).await? {
+    if !site.repository.move_branch(branch, onto.as_ref(), &commit).await? {
         return lose_race(worker).await;
     }
     crash::at(Point::BaseMoved);
@@ -142,7 +142,7 @@ pub async fn lose_race(worker: &Worker) -> Result<(), Halt> {
 /// `commit` is in the base.
 pub async fn finish(worker: &Worker, site: &Site<'_>, commit: ObjectId) -> Result<(), Halt> {
     let item = worker.item();
-    let location = site.location(base_branch(&item)?);
+    let (location, is_all) = (site.location(base_branch(&item)?), item.is_wholly_in(&commit));
     worker.heading(&format!("Done: {}", commit.short()));
     let land = move |edit: &mut Edit| {
         if edit.state == State::Merging {
@@ -154,7 +154,7 @@ pub async fn finish(worker: &Worker, site: &Site<'_>, commit: ObjectId) -> Resul
     crash::at(Point::Landed);
     lock(&worker.lane).take();
     // Each ref makes every fetch a little slower, and the base now holds all that this one did.
-    if item.work_branch == BranchName::for_item(item.id) {
+    if is_all && item.work_branch == BranchName::for_item(item.id) {
         let _ = site.repository.update_refs(&[RefUpdate::Delete(Repository::branch_ref(&item.work_branch))]).await;
     }
     Ok(())

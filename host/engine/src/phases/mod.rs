@@ -49,7 +49,7 @@ pub async fn put_in_order(worker: &Worker) -> Result<(), Halt> {
     if !landing && !item.landing.attempts.is_empty() && item.cancellation.is_none() {
         let site = Site::of(&worker.engine, &worker.config, &item)?;
         let base = site.fetch_base(item.base_branch.as_ref()).await?;
-        if let Some(commit) = site.landed_attempt(&item, &base).await? {
+        if let Some(commit) = site.landed_attempt(&item, base.landed.as_ref()).await? {
             merge::finish(worker, &site, commit).await?;
         }
     }

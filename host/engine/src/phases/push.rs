@@ -37,7 +37,7 @@ pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem) -> Result<(),
         ),
     };
     let Ok(base) = site.fetch_base(Some(branch)).await else { return Err(setback) };
-    match site.landed_attempt(&item, &base).await? {
+    match site.landed_attempt(&item, base.landed.as_ref()).await? {
         Some(commit) => merge::finish(worker, site, commit).await,
         None if base.landed != attempt.onto => merge::lose_race(worker).await,
         None => Err(setback),

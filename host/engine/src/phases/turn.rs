@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use codeybox_git::{RefUpdate, Repository};
 use codeybox_model::{
-    Edit, FailureKind, Halt, State, TurnId, WorkItem,
+    Edit, FailureKind, Halt, ObjectId, State, TurnId, WorkItem,
     item::{Turn, TurnKind},
     prompt::Prompt,
 };
@@ -32,20 +32,32 @@ pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem, kind: TurnKin
     if let Some(pause) = pauses.of_agent(&item.agent).filter(|_| !turn.finished) {
         return Err(Halt::AgentPaused(Box::new(pause.clone())));
     }
-    let (workspace, house_rules) = match &turn.sandbox {
-        None => prepare(worker, site, turn).await?,
-        // It outlived a crash. Its edits are saved first; then the turn goes on in it, with its caches and history.
-        Some(sandbox) => {
+    let mut obstacle = turn.checkpoint.as_ref().and_then(|checkpoint| checkpoint.objection.clone());
+    let (workspace, house_rules) = match (&turn.sandbox, &turn.checkpoint) {
+        // The agent had finished when the turn was interrupted, and the checkpoint is all of its work.
+        (None, Some(checkpoint)) if turn.finished => {
+            return record(worker, site, turn, checkpoint.commit.clone()).await;
+        }
+        (None, _) => prepare(worker, site, turn).await?,
+        // It outlived a crash, or a capture that failed. The turn goes on in it, with its caches and history.
+        (Some(sandbox), _) => {
             let Some(mut workspace) = checkpoint::reopen(worker, sandbox).await? else { return Ok(()) };
-            if turn.finished {
-                return complete(worker, site, turn, workspace).await;
+            let saved = match turn.finished {
+                true => complete(worker, site, turn, &workspace).await,
+                false => checkpoint::save(worker, &workspace, turn).await,
+            };
+            match saved {
+                // What cannot be captured is something that the agent made, and can mend.
+                Err(Halt::Failed(failure)) => obstacle = Some(failure.message),
+                Ok(()) if !turn.finished => {}
+                done => return done,
             }
             let (settings, provider) = (&worker.config.settings, Some(sandbox.provider.as_str()));
             if placement::members(settings, site.settings, &item, kind.activity(), provider).is_err() {
                 return checkpoint::save_edits(worker).await;
             }
-            checkpoint::save(worker, &workspace, turn).await?;
             workspace.permit = Some(placement::place(worker, site.settings, kind.activity(), provider).await?.0);
+            workspace.unlock().await?;
             (workspace, site.repository.contents(turn.base.as_ref(), site.origin()).await?.house_rules)
         }
     };
@@ -53,14 +65,15 @@ pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem, kind: TurnKin
     let limit = item.work_timeout_minutes.map(|minutes| Duration::from_secs(60 * u64::from(minutes)));
     let limit = limit.or(site.settings.work_timeout_minutes.map(|minutes| minutes.0));
     let limit = limit.unwrap_or(worker.config.settings.default_work_timeout_minutes.0);
-    within(limit, "the agent's turn", "WorkTimeoutMinutes", run_agent(worker, site, &workspace, house_rules)).await?;
+    let agent = run_agent(worker, site, &workspace, house_rules, obstacle);
+    within(limit, "the agent's turn", "WorkTimeoutMinutes", agent).await?;
     crash::at(Point::AgentExited);
     if worker.engine.installation.disk_low() {
         return Err(Halt::DiskFull("the agent may not have been able to write its edits".into()));
     }
     worker.commit(Edit::agent_finished).await?;
     crash::at(Point::AgentEndRecorded);
-    complete(worker, site, turn, workspace).await
+    complete(worker, site, turn, &workspace).await
 }
 
 /// A new workspace at the turn's start, with its checkpoint's edits and history if it has one.
@@ -79,7 +92,13 @@ async fn prepare(worker: &Worker, site: &Site<'_>, turn: &Turn) -> Result<(Works
     Ok((workspace, house_rules))
 }
 
-async fn run_agent(worker: &Worker, site: &Site<'_>, workspace: &Workspace, rules: Option<String>) -> Result<(), Halt> {
+async fn run_agent(
+    worker: &Worker,
+    site: &Site<'_>,
+    workspace: &Workspace,
+    rules: Option<String>,
+    obstacle: Option<String>,
+) -> Result<(), Halt> {
     let item = worker.item();
     let (id, Some(turn)) = (item.id, &item.turn) else { return Ok(()) };
     let read = move |view: &View| Ok((view.item(id)?.prompt_revision, view.prompt(id)?, view.last_report(id)?));
@@ -90,8 +109,8 @@ async fn run_agent(worker: &Worker, site: &Site<'_>, workspace: &Workspace, rule
         house_rules: rules.as_deref(),
         report: report.as_ref().filter(|_| turn.kind == TurnKind::Rework),
         after_empty_rework: item.audit.last_rework_was_empty,
-        resumed: checkpoint.is_some_and(|checkpoint| checkpoint.commit.is_some()),
-        objection: checkpoint.and_then(|checkpoint| checkpoint.objection.as_deref()),
+        resumed: checkpoint.is_some_and(|checkpoint| checkpoint.commit.is_some()) || obstacle.is_some(),
+        objection: obstacle.as_deref(),
     };
     let most = worker.config.settings.pipeline_tuning.agent_session_resume_max_attempts;
     let may_resume =
@@ -111,17 +130,26 @@ async fn run_agent(worker: &Worker, site: &Site<'_>, workspace: &Workspace, rule
 }
 
 /// Commits the working tree onto the work branch.
-async fn complete(worker: &Worker, site: &Site<'_>, turn: &Turn, workspace: Workspace) -> Result<(), Halt> {
-    let (item, edits) = (worker.item(), checkpoint::capture(worker, &workspace, turn).await?);
+async fn complete(worker: &Worker, site: &Site<'_>, turn: &Turn, workspace: &Workspace) -> Result<(), Halt> {
+    let edits = checkpoint::capture(worker, workspace, turn).await?;
     if let Some(objection) = edits.objection {
         let message =
             format!("the agent's edits are kept but cannot land: {objection}. A retry has the agent mend that");
         return Err(Halt::failed(FailureKind::Agent, message));
     }
-    let mut updates = vec![RefUpdate::Delete(checkpoint::kept_ref(item.id, turn.id))];
-    updates.retain(|_| item.turn.as_ref().is_some_and(|turn| turn.checkpoint.is_some()));
-    if let Some(commit) = &edits.commit {
-        updates.push(RefUpdate::Set(Repository::branch_ref(&item.work_branch), commit));
+    record(worker, site, turn, edits.commit).await?;
+    lock(&worker.permit).take();
+    workspace.discard();
+    Ok(())
+}
+
+/// `commit` holds the turn's edits, if it made any.
+async fn record(worker: &Worker, site: &Site<'_>, turn: &Turn, commit: Option<ObjectId>) -> Result<(), Halt> {
+    let item = worker.item();
+    if let Some(commit) = &commit {
+        let mut updates = vec![RefUpdate::Set(Repository::branch_ref(&item.work_branch), commit)];
+        let checkpoint = item.turn.as_ref().and_then(|turn| turn.checkpoint.as_ref());
+        updates.extend(checkpoint.map(|_| RefUpdate::Delete(checkpoint::kept_ref(item.id, turn.id))));
         // Starting over must not lose what an earlier attempt made.
         let earlier = item.work.as_ref().filter(|_| turn.kind == TurnKind::Work);
         updates.extend(earlier.map(|work| RefUpdate::Set(checkpoint::kept_ref(item.id, &work.tip), &work.tip)));
@@ -129,10 +157,7 @@ async fn complete(worker: &Worker, site: &Site<'_>, turn: &Turn, workspace: Work
         site.repository.update_refs(&updates).await?;
     }
     crash::at(Point::WorkBranchMoved);
-    let commit = edits.commit.clone();
     worker.commit(|edit| edit.complete_turn(commit)).await?;
     crash::at(Point::TurnRecorded);
-    lock(&worker.permit).take();
-    workspace.discard();
     Ok(())
 }

@@ -68,6 +68,7 @@ impl Queue for Engine {
     }
 
     async fn start(&self, slot: Slot, throttled: Option<TimeDelta>) -> Result<()> {
+        self.installation.adjust_ballast();
         let (engine, config, occupant) = (self.clone(), self.config(), slot.occupant);
         let recruit =
             Recruit { id: occupant.worker, index: occupant.index, process: self.installation.process.clone() };

@@ -3,28 +3,33 @@
 mod processes;
 mod reaper;
 
-pub use processes::end_earlier_processes;
+pub use processes::{end_earlier_processes, mark_for_git};
 
 use crate::{Engine, workspace};
+
+const RETRY: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// Reaps once before anything is dispatched, and from then on in the background.
 pub async fn start(engine: &Engine) {
     if let Err(error) = workspace::restore(engine).await {
         tracing::warn!(%error, "the warm checkouts will be built again");
     }
-    let summary = reaper::sweep(engine).await;
-    tracing::info!(recovered = summary.recovered, abandoned = summary.abandoned, "recovery finished");
-    engine.in_background(reap_periodically(engine.clone()));
+    let swept = reaper::sweep(engine).await;
+    swept.as_ref().inspect(|summary| {
+        tracing::info!(recovered = summary.recovered, abandoned = summary.abandoned, "recovery finished")
+    });
+    engine.in_background(reap_periodically(engine.clone(), swept.is_none()));
     engine.in_background(clean_periodically(engine.clone()));
 }
 
-async fn reap_periodically(engine: Engine) {
+async fn reap_periodically(engine: Engine, mut failed: bool) {
     loop {
         tokio::select! {
-            () = engine.sleep(|settings| settings.dead_worker.check_interval.0) => {}
-            () = engine.pool.worker_died.notified() => {}
-        }
-        reaper::sweep(&engine).await;
+                   () = engine.sleep(|settings| settings.dead_worker.check_interval.0) => {}
+                   () = engine.pool.worker_died.notified() => {}
+        () = tokio::time::sleep(RETRY), if failed => {}
+               }
+        failed = reaper::sweep(&engine).await.is_none();
     }
 }
 
@@ -36,6 +41,9 @@ async fn clean_periodically(engine: Engine) {
             Ok(destroyed) => tracing::info!(destroyed, "removed sandboxes that had no owner"),
             Err(halt) => tracing::warn!(error = ?halt.message(), "cannot look for leaked sandboxes"),
         }
-        engine.sleep(|settings| settings.dead_worker.check_interval.0).await;
+        tokio::select! {
+            () = engine.sleep(|settings| settings.dead_worker.check_interval.0) => engine.installation.adjust_ballast(),
+            () = engine.workspaces.disowned.notified() => {}
+        }
     }
 }

@@ -16,6 +16,12 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 const POLITE_FOR: Duration = Duration::from_millis(200);
 const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 
+/// Git can start daemons that are the user's and not ours: an ssh connection master, or whatever a local upstream's
+/// hook deploys. Those leave our session, so git's mark names the session in which it counts.
+pub fn mark_for_git(mark: &str) -> String {
+    format!("{mark}@{}", rustix::process::getsid(None).map_or(0, Pid::as_raw_pid))
+}
+
 pub async fn end_earlier_processes(mark: &str) {
     let (began, mut told) = (Instant::now(), Vec::new());
     loop {
@@ -44,7 +50,10 @@ fn marked(mark: &str) -> Vec<(i32, OwnedFd)> {
     let others = others.filter(|process| process.pid.unsigned_abs() != std::process::id());
     let check = |process: procfs::process::Process| {
         let handle = pidfd_open(Pid::from_raw(process.pid)?, PidfdFlags::empty()).ok()?;
-        (process.environ().ok()?.get(OsStr::new(OWNER_VARIABLE))? == mark).then_some((process.pid, handle))
+        let environment = process.environ().ok()?;
+        let session = environment.get(OsStr::new(OWNER_VARIABLE))?.to_str()?.strip_prefix(mark)?;
+        let is_ours = session.is_empty() || session == format!("@{}", process.stat().ok()?.session);
+        is_ours.then_some((process.pid, handle))
     };
     others.filter_map(check).collect()
 }

@@ -23,20 +23,24 @@ pub struct Summary {
 }
 
 impl Summary {
-    fn count(&mut self, item: &WorkItem) {
+    fn count(&mut self, engine: &Engine, item: &WorkItem) {
         let abandoned = item.state == State::AbandonedAfterRecoveryAttempts;
         *if abandoned { &mut self.abandoned } else { &mut self.recovered } += 1;
+        if abandoned {
+            // No worker will now ask whether its last merge arrived.
+            let (asker, id) = (engine.clone(), item.id);
+            engine.in_background(async move { drop(asker.check_for_late_landing(id).await) });
+        }
         let (attempt, state) = (item.retries.recoveries, item.state);
         tracing::warn!(item = %item.id.short(), attempt, %state, "took an item from a dead worker");
     }
 }
 
-pub async fn sweep(engine: &Engine) -> Summary {
+/// None if it failed, and should be tried again soon.
+pub async fn sweep(engine: &Engine) -> Option<Summary> {
     let mut summary = Summary::default();
-    if let Err(error) = try_sweep(engine, &mut summary).await {
-        tracing::warn!(%error, "the reaper's sweep failed; the next one goes on from here");
-    }
-    summary
+    let swept = try_sweep(engine, &mut summary).await;
+    swept.inspect_err(|error| tracing::warn!(%error, "recovery is held up; trying again")).ok().map(|()| summary)
 }
 
 async fn try_sweep(engine: &Engine, summary: &mut Summary) -> Result<()> {
@@ -44,10 +48,25 @@ async fn try_sweep(engine: &Engine, summary: &mut Summary) -> Result<()> {
     let (threshold, max_attempts) = (rules.dead_worker_threshold.0, rules.max_recovery_attempts);
     for worker in engine.store.read(|view| view.workers()).await? {
         let Some(sighting) = sight(engine, &worker, threshold) else { continue };
-        let mid_turn = engine.store.read(move |view| Ok(view.item(worker.item)?.sandbox().is_some())).await?;
+        let item = engine.store.read(move |view| view.item(worker.item)).await?;
+        // A cancel is the operator's word that the worker is gone.
+        let mid_turn = item.sandbox().is_some() && item.cancellation.is_none();
         match worker.verdict(sighting, mid_turn, threshold, Utc::now()) {
             Verdict::Leave => continue,
             Verdict::Recover => {}
+            Verdict::AskOperator => {
+                let ProcessIdentity { pid, host_name, .. } = &worker.process;
+                let what = format!(
+                    "process {pid} on {host_name}, which holds it and is silent; if that has ended, cancel and retry the item"
+                );
+                if item.waiting_for.as_ref() != Some(&what) {
+                    engine
+                        .store
+                        .write(move |transaction| transaction.apply(item.id, |edit| edit.wait_for(Some(what))))
+                        .await?;
+                }
+                continue;
+            }
             Verdict::FenceFirst => {
                 if tokio::time::timeout(FENCE_PATIENCE, engine.pool.interrupt(worker.id, Halt::Fenced)).await.is_err() {
                     continue;
@@ -57,13 +76,13 @@ async fn try_sweep(engine: &Engine, summary: &mut Summary) -> Result<()> {
         crash::at(Point::BeforeReap);
         let recovered = engine.store.write(move |transaction| transaction.reap(&worker, max_attempts)).await?;
         crash::at(Point::Reaped);
-        recovered.iter().for_each(|item| summary.count(item));
+        recovered.iter().for_each(|item| summary.count(engine, item));
     }
     if !engine.store.read(|view| view.stranded_items()).await?.is_empty() {
         crash::at(Point::BeforeStrandedSweep);
         let recovered = engine.store.write(move |transaction| transaction.recover_stranded(max_attempts)).await?;
         crash::at(Point::StrandedSwept);
-        recovered.iter().for_each(|item| summary.count(item));
+        recovered.iter().for_each(|item| summary.count(engine, item));
     }
     Ok(())
 }

@@ -56,6 +56,10 @@ impl Workspace {
         self.script("restore the checkout", keeper(scripts::settle()), empty(), sink()).await
     }
 
+    pub async fn unlock(&self) -> Result<(), Halt> {
+        self.script("remove git's stale locks", keeper(scripts::unlock()), empty(), sink()).await
+    }
+
     /// Brings the working tree into the project repository, whatever the agent did to its own `.git`.
     pub async fn capture(
         &self,

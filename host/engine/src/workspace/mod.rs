@@ -23,7 +23,7 @@ use codeybox_model::{FailureKind, Halt, ObjectId, SandboxName, item::SandboxRef,
 use codeybox_runtime::{Command, Exit, Health, Layout, Provider, Sandbox, Streams};
 pub use janitor::sweep;
 pub use prepare::{Prepared, Target, prepare};
-pub use run::{Job, Tool};
+pub use run::{Job, Tool, missing_tool};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio_util::task::TaskTracker;
 pub use warm::restore;
@@ -47,12 +47,14 @@ pub struct Workspaces {
     health: Mutex<HashMap<String, Arc<tokio::sync::OnceCell<Health>>>>,
     shelf: warm::Shelf,
     background: TaskTracker,
+    /// Wakes the janitor.
+    pub disowned: tokio::sync::Notify,
 }
 
 impl Workspaces {
     pub fn new(keep_spares: bool) -> Self {
-        let (live, health, background) = Default::default();
-        Self { live, health, shelf: warm::Shelf::new(keep_spares), background }
+        let (live, health, background, disowned) = Default::default();
+        Self { live, health, shelf: warm::Shelf::new(keep_spares), background, disowned }
     }
 
     /// Gives up the spare copies, and waits for all that is being destroyed.
@@ -133,7 +135,7 @@ impl Workspace {
         self.reference()
     }
 
-    pub fn discard(self) {
+    pub fn discard(&self) {
         self.kept.store(false, Ordering::SeqCst);
     }
 

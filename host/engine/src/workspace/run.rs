@@ -19,7 +19,12 @@ use tokio::{
 use tokio_util::io::InspectWriter;
 
 use super::{Workspace, lines};
-use crate::{config::ApiAccess, stuck::Signs, worker::Worker};
+use crate::{
+    config::ApiAccess,
+    crash::{self, Point},
+    stuck::Signs,
+    worker::Worker,
+};
 
 /// How much of a failed command's output goes back to the agent.
 const MAX_FEEDBACK_BYTES: usize = 32 << 10;
@@ -83,6 +88,7 @@ impl Workspace {
         let ((stdout, out), (stderr, err)) = (duplex(PIPE_BYTES), duplex(PIPE_BYTES));
         let exec = async {
             let serve = |signal| match signal {
+                Signal::Spawned => signs.iter().for_each(|_| crash::at(Point::AgentSpawned)),
                 Signal::Vitals(vitals) => signs.iter().for_each(|signs| _ = signs.vitals.send_replace(vitals)),
                 Signal::Connected { stream, forwarded_port } => {
                     let received = signs.map(|signs| signs.bytes_received.clone()).unwrap_or_default();
@@ -136,8 +142,7 @@ impl Workspace {
             None => Some(format!("timed out after {}", Span(limit))),
             // A path into the checkout is the agent's to mend. A missing tool is not, and no rework would help.
             Some(Exit::ProgramNotFound) if is_installed(program) => {
-                let message = format!("{name} needs {program}, which was not found; install it on the service's PATH");
-                return Err(Halt::failed(FailureKind::Configuration, message));
+                return Err(missing_tool(name, program));
             }
             Some(Exit::ProgramNotFound) => Some(format!("could not start: there is no {program}")),
             Some(Exit::NotStarted(why)) => Some(format!("could not start: {why}")),
@@ -151,11 +156,20 @@ impl Workspace {
     }
 }
 
+pub fn missing_tool(name: &str, program: &str) -> Halt {
+    let message = format!("{name} needs {program}, which was not found; install it on the service's PATH");
+    Halt::failed(FailureKind::Configuration, message)
+}
+
 async fn record_refusal(worker: &Worker, host: Destination, activity: Activity) {
     let item = worker.item();
     let profile = worker.config.settings.project(&item.project_id).and_then(|p| p.network_profiles.name_for(activity));
     let allow_with = match profile {
         Some(profile) => format!("add \"{host}\" to SandboxNetworkProfiles.{profile}.Allow"),
+        None if activity == Activity::Setup => format!(
+            "list \"{host}\", which is private or on an unusual port, and \"*\" under Allow in an entry of \
+             SandboxNetworkProfiles, and name that entry in the project's NetworkProfiles.Setup"
+        ),
         None => format!(
             "list \"{host}\" under Allow in an entry of SandboxNetworkProfiles, \
              and name that entry in the project's NetworkProfiles.{activity}"

@@ -1,4 +1,5 @@
 export GIT_INDEX_FILE="$vault/capture"
+NONE='0 0000000000000000000000000000000000000000'
 
 # Starts from the index that loading left, whose file times spare git from reading what did not change.
 stage() {
@@ -22,13 +23,52 @@ if ! complaints=$(stage 2>&1) || [ -n "$complaints" ]; then
     repair
     stage
 fi
+
+# A file that came in with a checkpoint is not tracked, and goes if it has been ignored since.
+if [ -e "$vault/resumed" ]; then
+    git diff-index --cached --name-only --diff-filter=A "$START" >"$vault/added"
+    git ls-files --cached --ignored --exclude-standard | grep -Fxf "$vault/added" | git update-index --force-remove --stdin
+fi
+
+# The agent's own index can only add: ignored files that it tracks on purpose, as after `git mv` or `git add -f`.
+if [ -f .git/index ] && ! cmp -s .git/index "$vault/index"; then
+    GIT_INDEX_FILE=.git/index git ls-files --cached --ignored --exclude-standard 2>/dev/null |
+        git update-index --add --remove --stdin 2>/dev/null || true
+fi
+
+if [ -e "$vault/generated" ]; then
+    GIT_INDEX_FILE="$vault/generated" git ls-files --stage >"$vault/generated.list"
+    git diff-index --cached --diff-filter=A "$START" | awk -F '\t' -v none="$NONE" '
+        FILENAME != "-" { generated[$0]; next }
+        { split($1, new, " "); if ((new[2] " " new[4] " 0\t" $2) in generated) print none "\t" $2 }
+    ' "$vault/generated.list" - | git update-index --index-info
+    rm "$vault/generated.list"
+fi
+
+# Under attributes such as `text` or `ident`, git would rewrite files that are still just as it checked them out.
+has_attributes=$(git ls-files -- .gitattributes '*/.gitattributes')
+if [ -n "$has_attributes" ]; then
+    git diff-index --cached --diff-filter=M "$START" | awk '$1 == ":" $2 && $2 ~ /^100/' >"$vault/modified"
+    rm -rf "$vault/was" && mkdir "$vault/was"
+    hashes() { cut -f 2 "$vault/modified" | git hash-object --no-filters --stdin-paths; }
+    (
+        export GIT_INDEX_FILE="$vault/start"
+        git read-tree "$START"
+        cut -f 2 "$vault/modified" | git checkout-index --prefix="$vault/was/" --stdin
+        cd "$vault/was" && hashes >"$vault/hashes"
+    )
+    hashes | paste - "$vault/hashes" "$vault/modified" |
+        awk -F '\t' '$1 "" == $2 { split($3, was, " "); print was[2] " " was[3] "\t" $4 }' | git update-index --index-info
+fi
 tree=$(git write-tree)
 echo "tree $tree"
 
 number=0
 while read -r _ path; do
     number=$((number + 1))
-    [ ! -d "./$path" ] || in_submodule "$path" "$number" update-index --refresh >/dev/null || echo "submodule $path"
+    [ -d "./$path" ] || continue
+    in_submodule "$path" "$number" update-index --refresh >/dev/null &&
+        [ -z "$(in_submodule "$path" "$number" ls-files --others --exclude-standard)" ] || echo "submodule $path"
 done <"$vault/submodules"
 
 # No LFS filter runs here, so content written to a tracked path would be committed in place of its pointer.
@@ -36,10 +76,12 @@ is_pointer() {
     [ -L "$1" ] || { [ -e "$1" ] && [ ! -s "$1" ]; } ||
         { [ "$(wc -c <"$1")" -lt 1024 ] && [ "$(head -c 23 "$1")" = 'version https://git-lfs' ]; }
 }
-git diff-tree -z -r --name-only --diff-filter=AMT "$START" "$tree" | git check-attr -z --stdin filter |
-    tr '\n\0' '?\n' | while IFS= read -r path && read -r _ && read -r filter; do
-    [ "$filter" != lfs ] || is_pointer "./$path" 2>/dev/null || { printf 'lfs %s\n' "$path" && break; }
-done
+if [ -n "$has_attributes" ]; then
+    git diff-tree -z -r --name-only --diff-filter=AMT "$START" "$tree" | git check-attr -z --stdin filter |
+        tr '\n\0' '?\n' | while IFS= read -r path && read -r _ && read -r filter; do
+        [ "$filter" != lfs ] || is_pointer "./$path" 2>/dev/null || { printf 'lfs %s\n' "$path" && break; }
+    done
+fi
 
 echo
 printf '%s\n^%s^{tree}\n' "$tree" "$START" | git pack-objects --quiet --revs --stdout --window=0 --no-reuse-delta

@@ -35,4 +35,9 @@ printf '[core]\n\tbare = false\n[user]\n\tname = Agent\n\temail = agent@codeybox
 [ -z "$SHALLOW" ] || printf %s "$SHALLOW" >.git/shallow
 while IFS= read -r pattern; do printf '%s\n' "$pattern"; done <"$vault/info/exclude" >.git/info/exclude
 cp -p "$vault/index" .git/index
-[ "$HEAD" = "$FILES" ] || GIT_DIR=.git git read-tree --reset "$HEAD"
+if [ "$HEAD" != "$FILES" ]; then
+    : >"$vault/resumed"
+    GIT_DIR=.git git read-tree --reset "$HEAD"
+    # An ignored file is in a checkpoint only because the agent tracked it, and so it still does.
+    git ls-files --stage --cached --ignored --exclude-standard | GIT_DIR=.git git update-index --index-info
+fi

@@ -63,6 +63,11 @@ pub fn settle() -> Script {
     script(include_str!("settle.sh"), &[])
 }
 
+/// For a checkout in which an agent was killed, and is about to run again.
+pub fn unlock() -> Script {
+    script(include_str!("unlock.sh"), &[])
+}
+
 /// Prints the working tree as a header and a pack, for [`crate::Repository::import`].
 pub fn capture(start: Option<&ObjectId>) -> Script {
     script(include_str!("capture.sh"), &[("START", start.unwrap_or(&ObjectId::empty_tree()).as_str())])

@@ -15,6 +15,8 @@ use crate::{
 
 const MAX_ERROR_BYTES: usize = 4096;
 const DISK_RECHECK: Duration = Duration::from_secs(5);
+/// An item is picked up only while there is room, so one that runs out this often is itself the cause.
+const MAX_FULL_DISKS: u32 = 3;
 const CAPTURE_RECHECK: Duration = Duration::from_secs(300);
 /// A reset time that is already past must not cause a busy loop.
 const SHORTEST_QUOTA_WAIT: Duration = Duration::from_secs(1);
@@ -116,7 +118,7 @@ impl Edit {
     /// Ends, parks or releases the item. In every case the worker lets go of it.
     pub fn halt(&mut self, halt: Halt, policy: &RetryPolicy) {
         let halt = halt.map_message(|message| Excerpt::of(message.trim(), MAX_ERROR_BYTES));
-        let reason = halt.message().map(str::to_owned);
+        let is_fault = halt.message().is_some();
         match halt {
             // It had ended already, and the worker came only to save edits.
             _ if !self.state.is_active() => {}
@@ -131,14 +133,21 @@ impl Edit {
             Halt::NoProgress(message) => self.back_off(message, &policy.pool),
             Halt::Stuck { stuck, retries } => self.unstick(stuck, retries),
             Halt::AgentPaused(pause) => self.await_agent(&pause),
+            Halt::DiskFull(message) if self.retries.full_disk + 1 >= MAX_FULL_DISKS => {
+                let message =
+                    format!("the disk filled up under this item {MAX_FULL_DISKS} times; it needs more room. {message}");
+                self.end(State::Failed, Failure { kind: FailureKind::Infrastructure, message });
+            }
             Halt::DiskFull(message) => {
+                self.item.retries.full_disk += 1;
                 self.emit(Event::DiskDeferred { reason: message.clone() });
                 let failure = Failure { kind: FailureKind::Infrastructure, message };
                 self.park(State::WaitingForTransientRetry, failure, after(self.now, DISK_RECHECK), "free disk space");
             }
         }
         self.item.holder = None;
-        if let (Some(sandbox), Some(reason)) = (self.sandbox(), reason) {
+        let reason = self.turn.as_ref().and_then(|turn| turn.capture_error.as_deref()).unwrap_or("it was not reached");
+        if let Some(sandbox) = self.sandbox().filter(|_| is_fault) {
             let until = self.wake_at.unwrap_or(after(self.now, CAPTURE_RECHECK));
             let what = format!("another try at saving the edits in sandbox {}, which is kept: {reason}", sandbox.name);
             self.sleep(until, what);
@@ -173,14 +182,17 @@ impl Edit {
         if !rules.enabled {
             return self.end(State::Failed, Failure { kind: FailureKind::Transient, message });
         }
-        let (tried, since) = (self.retries.transient, *self.item.retries.transient_since.get_or_insert(self.now));
-        if tried >= rules.max_auto_retries_per_work_item || self.now > after(since, rules.max_elapsed_time.0) {
+        self.item.retries.transient_since.get_or_insert(self.now);
+        // Only the waiting counts, or two brief faults far apart in one long turn would end it.
+        let (tried, waited) = (self.retries.transient, self.retries.transient_waited);
+        if tried >= rules.max_auto_retries_per_work_item || waited >= rules.max_elapsed_time.0 {
             let message = format!("gave up after {tried} automatic retries: {message}");
             return self.end(State::Failed, Failure { kind: FailureKind::TransientExhausted, message });
         }
         self.item.retries.transient += 1;
         self.item.landing.lost_races = 0;
         let (failure, until) = (Failure { kind: FailureKind::Transient, message }, policy.transient_delay(tried));
+        self.item.retries.transient_waited += until;
         self.park(State::WaitingForTransientRetry, failure, after(self.now, until), "a passing fault to clear");
     }
 

@@ -147,6 +147,8 @@ pub struct Turn {
     pub checkpoint: Option<Checkpoint>,
     /// Interruptions that count against resuming the CLI's history.
     pub interruptions: u32,
+    /// Why the edits in the sandbox could not be captured, the last time that was tried.
+    pub capture_error: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -204,6 +206,8 @@ pub struct Landing {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct MergeAttempt {
     pub commit: ObjectId,
+    /// The tip of the work branch that it merges.
+    pub work: ObjectId,
     /// The tip that the branch must still have. None if the commit creates the branch.
     pub onto: Option<ObjectId>,
 }
@@ -218,6 +222,9 @@ pub struct Retries {
     pub quota_reset_at: Option<Time>,
     pub transient: u32,
     pub transient_since: Option<Time>,
+    /// Spent parked for passing faults.
+    pub transient_waited: std::time::Duration,
+    pub full_disk: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -275,6 +282,12 @@ impl WorkItem {
     pub fn current_turn(&self) -> Option<&Turn> {
         let state = if self.state == State::Queued { State::Working } else { self.state };
         self.turn.as_ref().filter(|turn| turn.kind.state() == state)
+    }
+
+    /// Whether `merge` holds all of the item's work. A push that arrives late may be of an earlier try.
+    pub fn is_wholly_in(&self, merge: &ObjectId) -> bool {
+        let tip = self.work.as_ref().map(|work| &work.tip);
+        self.landing.attempts.iter().any(|attempt| attempt.commit == *merge && Some(&attempt.work) == tip)
     }
 
     /// The newest commit that holds the agent's edits, with the base that it builds on.

@@ -53,7 +53,10 @@ impl Edit {
 
     pub(super) fn enter_cancelled(&mut self) {
         let reason = self.cancellation.as_ref().and_then(|cancellation| cancellation.reason.as_ref());
-        let message = reason.map_or("cancelled by the operator".into(), |reason| format!("cancelled: {reason}"));
+        let mut message = reason.map_or("cancelled by the operator".into(), |reason| format!("cancelled: {reason}"));
+        if self.landing.push_attempts > 0 {
+            message += ". A push had been sent, and may yet arrive; cancelling again finds out";
+        }
         self.end(State::Cancelled, Failure { kind: FailureKind::Cancelled, message });
     }
 
@@ -97,13 +100,18 @@ impl Edit {
         Ok(())
     }
 
-    pub fn abandon(&mut self) -> Result<(), Refusal> {
+    /// `discard_sandbox` also gives up edits that could not be captured.
+    pub fn abandon(&mut self, discard_sandbox: bool) -> Result<(), Refusal> {
         if self.holder.is_some() || self.state == State::Done || (self.state.is_active() && self.state != State::Queued)
         {
             return Err(Refusal::Conflict(format!(
                 "the item is {}; one in flight or done cannot be abandoned",
                 self.state
             )));
+        }
+        if discard_sandbox {
+            self.forget_sandbox();
+            self.with_turn(|turn| turn.finished = false);
         }
         self.item.cancellation = None;
         let failure = Failure { kind: FailureKind::Other, message: "abandoned by the operator".into() };

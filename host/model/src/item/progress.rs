@@ -22,6 +22,7 @@ impl Turn {
             session: None,
             checkpoint: None,
             interruptions: 0,
+            capture_error: None,
         }
     }
 }
@@ -61,7 +62,7 @@ impl Edit {
     /// `session` is the one that it resumes, if any.
     pub fn agent_runs(&mut self, prompt_revision: u32, session: Option<String>) {
         self.item.retries.no_progress = 0;
-        self.with_turn(|turn| (turn.prompt_revision, turn.session) = (prompt_revision, session));
+        self.with_turn(|turn| (turn.prompt_revision, turn.session, turn.finished) = (prompt_revision, session, false));
     }
 
     /// A control item has done its one thing.
@@ -91,7 +92,12 @@ impl Edit {
 
     /// The sandbox holds nothing that is not saved, or it is gone.
     pub fn forget_sandbox(&mut self) {
-        self.with_turn(|turn| (turn.sandbox, turn.finished) = (None, false));
+        self.with_turn(|turn| (turn.sandbox, turn.capture_error) = (None, None));
+    }
+
+    pub fn capture_failed(&mut self, reason: String) {
+        self.emit(Event::CheckpointDegraded { reason: reason.clone() });
+        self.with_turn(|turn| turn.capture_error = Some(reason));
     }
 
     /// A checkpoint's commit stays under its ref; only the CLI's history goes.
@@ -181,7 +187,11 @@ impl Edit {
         self.enter(State::AuditPassed);
     }
 
-    pub fn land(&mut self, merge_sha: ObjectId, location: String) {
+    pub fn land(&mut self, merge_sha: ObjectId, mut location: String) {
+        if !self.is_wholly_in(&merge_sha) {
+            location +=
+                &format!("\nThat was an earlier try. The work since has not landed, and is on {}", self.work_branch);
+        }
         self.item.landing.merge_sha = Some(merge_sha);
         self.item.landing.location = Some(location);
         self.item.cancellation = None;
@@ -196,7 +206,7 @@ impl Edit {
         }
     }
 
-    pub(super) fn with_turn(&mut self, change: impl FnOnce(&mut Turn)) {
+    pub(crate) fn with_turn(&mut self, change: impl FnOnce(&mut Turn)) {
         self.item.turn.as_mut().map(change);
     }
 
@@ -206,6 +216,8 @@ impl Edit {
         self.item.retries.transient = 0;
         self.item.retries.no_progress = 0;
         self.item.retries.transient_since = None;
+        self.item.retries.transient_waited = Default::default();
+        self.item.retries.full_disk = 0;
         self.item.retries.quota_reset_at = None;
     }
 }

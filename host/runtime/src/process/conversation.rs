@@ -27,6 +27,8 @@ pub struct Streams<I, O, E> {
 
 /// What happens in a sandbox while its command runs.
 pub enum Signal {
+    /// The provider's program has been spawned.
+    Spawned,
     /// A program connected to its loopback: to a forwarded port, or with none to the gateway's own.
     Connected {
         stream: DuplexStream,
@@ -45,6 +47,7 @@ pub async fn converse(
     let (link, inbox, outbox) = link::open(stdout, MAX_REPORT_BYTES);
     let output = link.receive(channel::STDOUT, streams.stdout);
     let errors = link.receive(channel::STDERR, streams.stderr);
+    on_signal(Signal::Spawned);
     let talk = async {
         let input = async { link.tell(start).await.and(link.send(channel::STDIN, streams.stdin).await) };
         // The helper's last word, or its silence, ends the conversation. A failed write says nothing more.

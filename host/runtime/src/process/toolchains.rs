@@ -7,6 +7,7 @@
 use std::{
     collections::BTreeSet,
     env, fs,
+    io::Read,
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
     sync::{Mutex, PoisonError},
@@ -19,9 +20,12 @@ const SYSTEM_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const SYSTEM: [&str; 5] = ["/usr", "/bin", "/sbin", "/lib", "/lib64"];
 const BESIDE_BIN: [&str; 7] = ["lib", "lib64", "libexec", "include", "pyvenv.cfg", "Cellar", "opt"];
 /// Shown only in a prefix that one tool owns. Elsewhere, applications keep their data there.
-const BESIDE_OWN_BIN: [&str; 6] = ["share", "pkg", "src", "go.env", "conf/security", "jmods"];
-/// The layout of pyenv, rbenv and their kind.
-const BESIDE_SHIMS: [&str; 7] = ["bin", "libexec", "versions", "version", "plugins", "pyenv.d", "rbenv.d"];
+const BESIDE_OWN_BIN: [&str; 3] = ["share", "conf/security", "jmods"];
+const BESIDE_GO: [&str; 3] = ["go.env", "pkg", "src"];
+/// The layout of pyenv, asdf and their kind.
+const BESIDE_SHIMS: [&str; 8] = ["bin", "libexec", "versions", "installs", "version", "plugins", "pyenv.d", "rbenv.d"];
+/// Debian's Java and Maven do not start without these. Maven's settings, which can hold passwords, are not among them.
+const IN_ETC: [&str; 2] = ["/etc/maven/m2.conf", "/etc/maven/logging"];
 const MAX_LINK_HOPS: usize = 8;
 /// A tool that is installed while the service runs shows up after this long.
 const RESCAN_AFTER: Duration = Duration::from_secs(30);
@@ -40,9 +44,9 @@ pub struct Tools {
     pub env: Vec<(String, String)>,
 }
 
-/// Looks for a program as the service's own shell would.
+/// Looks for a program on the service's PATH, and then where the system keeps them.
 pub fn find_program(name: &str) -> Option<PathBuf> {
-    which::which_global(name).ok()
+    which::which_global(name).or_else(|_| which::which_in(name, Some(SYSTEM_PATH), "/")).ok()
 }
 
 /// Whether a command names a program of the machine's. A relative path with a slash is in the checkout instead.
@@ -52,6 +56,19 @@ pub fn is_installed(program: &str) -> bool {
 
 fn is_program(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+}
+
+/// The program that a script's first line names.
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    let mut head = Vec::new();
+    fs::File::open(script).ok()?.take(256).read_to_end(&mut head).ok()?;
+    let line = head.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
+    str::from_utf8(line)
+        .ok()?
+        .split_whitespace()
+        .next()
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute() && is_program(path))
 }
 
 fn is_system(path: &Path) -> bool {
@@ -129,6 +146,9 @@ impl Toolchains {
 
     fn scan(&self) -> BTreeSet<PathBuf> {
         let mut mounts = BTreeSet::from([self.rustup.clone()]);
+        let in_etc = fs::read_dir("/etc").into_iter().flatten().flatten();
+        let java = in_etc.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"java"));
+        mounts.extend(java.map(|entry| entry.path()).chain(IN_ETC.map(PathBuf::from)));
         // The distribution's own directories are large, and lead nowhere else.
         for directory in self.path.iter().filter(|entry| !is_system(entry) || entry.starts_with("/usr/local")) {
             for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
@@ -141,7 +161,7 @@ impl Toolchains {
         mounts
     }
 
-    /// Adds the program's surroundings, and those of each link on the way to it.
+    /// Adds the program's surroundings, those of each link on the way to it, and those of its interpreter.
     fn add_program(&self, mounts: &mut BTreeSet<PathBuf>, program: &Path) {
         let mut program = program.to_owned();
         for _ in 0..MAX_LINK_HOPS {
@@ -149,7 +169,7 @@ impl Toolchains {
             if !is_system(&program) && !mounts.contains(directory) {
                 mounts.extend(self.surroundings(&program, directory));
             }
-            let Ok(target) = fs::read_link(&program) else { return };
+            let Some(target) = fs::read_link(&program).ok().or_else(|| interpreter(&program)) else { return };
             program = tidy(&directory.join(target));
         }
     }
@@ -159,13 +179,21 @@ impl Toolchains {
             return vec![packages.into()];
         }
         let prefix = directory.parent().unwrap_or(directory);
+        // Version managers are checkouts too, in directories such as `.nvm`. Any other is someone's source code.
+        let is_source = |path: &Path| {
+            path.join(".git").exists()
+                && !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+        };
+        let in_source = prefix.ancestors().take_while(|path| *path != self.home).any(is_source);
         let beside: &[&[&str]] = if named(directory, &["shims"]) {
             &[&BESIDE_SHIMS]
-        } else if !named(directory, &["bin", "sbin"]) {
+        } else if !named(directory, &["bin", "sbin"]) || (in_source && !prefix.join("pyvenv.cfg").exists()) {
             return vec![program.into()];
         } else if prefix == self.home {
             &[]
-        } else if named(prefix, &[".local"]) || prefix.parent() == Some(&self.home) || prefix.join(".git").exists() {
+        } else if prefix.join("go.env").exists() {
+            &[&BESIDE_BIN, &BESIDE_GO]
+        } else if named(prefix, &[".local"]) || prefix.parent() == Some(&self.home) {
             &[&BESIDE_BIN]
         } else {
             &[&BESIDE_BIN, &BESIDE_OWN_BIN]
@@ -187,7 +215,8 @@ mod tests {
         let files = ".cargo/bin/cargo .cargo/credentials.toml .rustup/toolchains/stable/x .rustup/settings.toml \
             .nvm/versions/node/v22/bin/node .nvm/versions/node/v22/etc/npmrc .nvm/versions/node/v22/lib/node_modules/x \
             .local/share/claude/versions/2.1 .local/share/keyrings/login .local/bin/other \
-            scripts/agent.sh bin/mine lib/private .ssh/id_ed25519";
+            work/app/.git/HEAD work/app/svc/bin/svc work/app/svc/lib/private .local/share/uv/python/bin/python \
+            .local/share/uv/tool/bin/tool scripts/agent.sh bin/mine lib/private .ssh/id_ed25519";
         for file in files.split_whitespace() {
             fs::create_dir_all(at(file).parent().unwrap()).unwrap();
             fs::write(at(file), "").unwrap();
@@ -195,6 +224,14 @@ mod tests {
         }
         fs::write(at("scripts/.env"), "").unwrap();
         symlink("../share/claude/versions/2.1", at(".local/bin/claude")).unwrap();
+        symlink(at("work/app/svc/bin/svc"), at(".local/bin/svc")).unwrap();
+        symlink(at(".local/share/uv/tool/bin/tool"), at(".local/bin/tool")).unwrap();
+        symlink(at(".local/share/uv/python/bin/python"), at(".local/share/uv/tool/bin/python")).unwrap();
+        fs::write(
+            at(".local/share/uv/tool/bin/tool"),
+            format!("#!{}\n", at(".local/share/uv/tool/bin/python").display()),
+        )
+        .unwrap();
         let path = [".cargo/bin", ".nvm/versions/node/v22/bin", ".local/bin", "scripts", "bin", ""].map(at);
         let path = env::join_paths(path).unwrap().into_string().unwrap();
 
@@ -207,11 +244,14 @@ mod tests {
                 ".cargo/bin",
                 ".local/bin",
                 ".local/share/claude/versions/2.1",
+                ".local/share/uv/python/bin",
+                ".local/share/uv/tool/bin",
                 ".nvm/versions/node/v22/bin",
                 ".nvm/versions/node/v22/lib",
                 ".rustup",
                 "bin",
                 "scripts/agent.sh",
+                "work/app/svc/bin/svc"
             ]
         );
     }

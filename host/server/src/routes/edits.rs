@@ -97,9 +97,22 @@ pub async fn promote(State(app): State<App>, Id(id): Id, mutation: Mutation) -> 
     change(id, mutation, move |edit| edit.set_priority(None, &config.catalog())).await
 }
 
-pub async fn abandon(State(app): State<App>, Id(id): Id, mutation: Mutation) -> Result<Response> {
-    app.engine.check_for_late_landing(id).await?;
-    change(id, mutation, Edit::abandon).await
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Abandon {
+    #[serde(default)]
+    discard_sandbox: bool,
+}
+
+pub async fn abandon(
+    State(App { engine, .. }): State<App>,
+    Id(id): Id,
+    mutation: Mutation,
+    Body(body): Body<Abandon>,
+) -> Result<Response> {
+    engine.make_room();
+    engine.check_for_late_landing(id).await?;
+    change(id, mutation, move |edit| edit.abandon(body.discard_sandbox)).await.inspect(|_| engine.sweep_sandboxes())
 }
 
 pub async fn uncancel(Id(id): Id, mutation: Mutation) -> Result<Response> {

@@ -62,6 +62,7 @@ pub async fn cancel(
     let reason = clean_reason(&engine, reason)?;
     // A task of its own, so that the worker is told even if the caller hangs up after the write.
     let cancel = tokio::spawn(async move {
+        engine.make_room();
         engine.check_for_late_landing(id).await?;
         let (tell, held_by) = tokio::sync::oneshot::channel();
         let response = mutation.apply(move |transaction| {

@@ -30,7 +30,7 @@ pub async fn execute() -> Result<ExitCode> {
     });
     let file = ConfigFile::default();
     let settings = file.settings_with(|tree| {
-        only_project(tree, project);
+        only_project(tree, project, |_| false);
         let agent = json!({ "Plugin": "command", "Config": { "Argv": ["sh", "-c", include_str!("agent.sh")] } });
         *layers::entry(tree, "Agents") = json!({ "scripted": agent });
     })?;

@@ -52,7 +52,12 @@ pub enum Command {
         ids: Vec<String>,
     },
     /// Give up on an item that is not in flight
-    Abandon { id: String },
+    Abandon {
+        id: String,
+        /// Also destroy a sandbox whose edits could not be captured
+        #[arg(long)]
+        discard_sandbox: bool,
+    },
     /// Bring back an item that was cancelled along with its parent
     Uncancel { id: String },
 }
@@ -85,7 +90,9 @@ pub async fn execute(client: &Client, command: Command, format: Format) -> Resul
             (call(Method::PATCH, &id, "/priority", json!({ "priority": priority })).await?, "Set the priority")
         }
         Command::Promote { id } => (call(Method::POST, &id, "/promote", json!({})).await?, "Promoted"),
-        Command::Abandon { id } => (call(Method::POST, &id, "/abandon", json!({})).await?, "Abandoned"),
+        Command::Abandon { id, discard_sandbox } => {
+            (call(Method::POST, &id, "/abandon", json!({ "discardSandbox": discard_sandbox })).await?, "Abandoned")
+        }
         Command::Uncancel { id } => (call(Method::POST, &id, "/uncancel", json!({})).await?, "Queued again"),
         Command::Reorder { ids } => (
             client.call(Method::POST, "/workitems/reorder", json!({ "ids": client.expand_ids(ids).await? })).await?,
