@@ -33,9 +33,12 @@ fn run_until(world: &World, at: &str, task: &str) -> bool {
         let _ = create.json(&new_item(task, json!({}))).send();
     }
     let is_over = || world.query("SELECT state FROM work_items") == ["Done"] && world.leaks().is_empty();
-    let crashed = eventually(at, || if service.has_exited() { Some(true) } else { is_over().then_some(false) });
-    assert!(!crashed || service.await_exit().signal() == Some(9), "{at}: {}", service.log());
-    crashed
+    if eventually(at, || if service.has_exited() { Some(false) } else { is_over().then_some(true) }) {
+        service.send_signal(rustix::process::Signal::TERM);
+    }
+    let status = service.await_exit();
+    assert!(status.success() || status.signal() == Some(9), "{at}: {}", service.log());
+    !status.success()
 }
 
 fn crash_and_recover(point: Point, visit: u32) -> bool {
