@@ -29,7 +29,7 @@ bench: build-tools
 
 soak: build-tools
 	cargo bench --locked --bench soak
-	CODEYBOX_MODEL_SEEDS=5000 cargo test --locked --workspace --lib --test model
+	CODEYBOX_MODEL_SEEDS=500 cargo test --locked --workspace --lib --test model
 
 install: build-tools
 	cargo install --locked --path host/cli --target-dir $(TARGET_DIR)

@@ -203,3 +203,31 @@ fn a_pool_that_starts_nothing_says_so_and_then_asks_for_a_restart() {
     world.database().execute("DROP TRIGGER broken", []).unwrap();
     service.all_land(&[id]);
 }
+
+#[test]
+fn a_worker_that_panics_frees_its_slot_and_keeps_its_edits() {
+    let mut world = World::new();
+    world.env.insert("CODEYBOX_PANIC_AT", "agent-exited".into());
+    world.config["WorkerPool"] = json!({ "NoProgressBackoffBase": "1ms", "MaxNoProgressRedispatches": 2 });
+    let service = world.serve();
+    for id in [(); 2].map(|()| service.add("do: echo x >>file")) {
+        assert_contains(
+            service.fails(&id, "infrastructure"),
+            "2 pickups in a row made no progress: its worker panicked",
+        );
+        assert_contains(service.diff(&id), "+x\n+x\n");
+    }
+    world.assert_no_leaks();
+    assert_eq!(service.get("/workers/status")["sandboxMembers"][0]["inFlight"], 0);
+}
+
+#[test]
+fn a_retry_counts_against_the_budget() {
+    let mut world = World::new();
+    world.project()["Budget"]["MaxItemsPerHour"] = 1.into();
+    let service = world.serve();
+    let id = service.add("do: touch file; exit 1");
+    service.fails(&id, "agent");
+    service.retry(&id, None);
+    service.await_event(&id, "budget.deferred");
+}

@@ -92,3 +92,16 @@ fn names_that_lead_nowhere_to_two_items_or_in_a_circle_are_refused() {
     let count = |query: &str| service.get(&format!("/workitems?{query}")).as_array().unwrap().len();
     assert_eq!(["", "externalId=7", "externalId=jira:7&projectId=app"].map(count), [3, 3, 1]);
 }
+
+#[test]
+fn an_item_in_flight_that_comes_to_depend_on_a_refactor_does_not_keep_it_waiting() {
+    let mut world = World::new();
+    world.workers(2);
+    let service = world.serve();
+    let item = service.hold("go", json!({}));
+    let refactor = service.add_named("refactor", json!({ "isRefactor": true }));
+    service.cli(&world, &["queue", "edit", &item, "--depends-on", &refactor]).ok();
+    drop(service);
+    world.signal("go");
+    world.serve().all_land(&[refactor, item]);
+}

@@ -106,8 +106,9 @@ fn a_paused_instance_parks_its_items_and_leaves_its_siblings() {
     let item = service.item(&parked);
     assert_eq!([&item["agent"], &item["agentInstanceId"], &item["agentPauseTarget"]], ["script", "a", "script/a"]);
     // A pause of the kind covers its instances, and this one ends by itself.
-    let (_, pause) = service.post("/agents/script/pause", json!({ "reason": "reserve", "duration": "2s" }));
-    service.cli(&world, &["agents", "resume", "script/a"]).ok();
+    let (_, pause) = service.post("/agents/script/pause", json!({ "reason": "reserve", "duration": "5s" }));
+    assert_contains(service.cli(&world, &["agents", "resume", "script/a"]).ok(), "script/a is paused until");
+    assert_contains(&service.item(&parked)["waitingFor"], ": reserve");
     let lifted = service.await_event(&parked, "agent.pause_waiting_item_resumed");
     assert!(time_of(&lifted["emittedAt"]) >= time_of(&pause["expiresAt"]));
     service.all_land(&[parked]);
@@ -139,7 +140,7 @@ fn a_running_turn_outlasts_a_pause_its_rework_waits_and_a_control_item_can_end_t
     world.signal("go");
     assert_eq!(service.await_event(&id, "work_item.waiting_for_agent_resume")["details"]["retryFrom"], "rework");
     service.await_event(&id, "agent.pause_dispatch_deferred");
-    control(json!({ "action": "resume", "agent": "script" }));
+    service.cli(&world, &["agents", "resume", "script", "--queue-in", "app"]).ok();
     service.all_land(&[id]);
 }
 
@@ -152,4 +153,19 @@ fn an_instance_uses_its_own_credential() {
     let service = world.serve();
     service.fails(&service.add("RUN<<touch file>>"), "auth_required");
     service.all_land(&[service.add_with("RUN<<touch file>>", json!({ "agent": "claude/work" }))]);
+}
+
+#[test]
+fn an_item_can_be_moved_off_a_paused_agent_and_a_pause_outlives_its_agent_until_it_is_ended() {
+    let mut world = World::new();
+    world.config["Agents"]["other"] = world.config["Agents"]["script"].clone();
+    let service = world.serve();
+    service.post("/agents/other/pause", json!({ "reason": "retired" }));
+    let id = service.add_named("moved", json!({ "agent": "other" }));
+    service.await_event(&id, "work_item.waiting_for_agent_resume");
+    service.cli(&world, &["queue", "edit", &id, "--agent", "script"]).ok();
+    service.all_land(&[id]);
+    world.config["Agents"].as_object_mut().unwrap().remove("other");
+    service.reload(&world);
+    assert_eq!([(); 2].map(|()| service.post("/agents/other/resume", json!({})).0), [200, 404]);
 }

@@ -92,7 +92,7 @@ fn config_show_gives_each_value_with_its_origin_and_no_secret() {
     let mut world = World::new();
     world.config["Concurrency"] = 3.into();
     world.config["Defaults"]["Audit"]["MaxIterations"] = 5.into();
-    world.config["Agents"]["script"]["Config"]["Env"]["MY_TOKEN"] = "hunter2".into();
+    world.config["Agents"]["script"]["Config"]["Env"]["GH_PAT"] = "hunter2".into();
     world.project()["RepositoryUrl"] = "https://me:hunter2hunter2@example.com/a.git".into();
     world.env.insert("CODEYBOX__Shutdown__GraceSeconds", "5".into());
     world.save_config();
@@ -102,10 +102,11 @@ fn config_show_gives_each_value_with_its_origin_and_no_secret() {
     for line in [
         "Projects:0:RepositoryUrl = https://example.com/a.git  (config.json)",
         "Projects:0:Audit:MaxIterations = 5  (Defaults in config.json)",
-        "Agents:script:Config:Env:MY_TOKEN = ***  (config.json)",
+        "Agents:script:Config:Env:GH_PAT = ***  (config.json)",
         "Shutdown:GraceSeconds = 5.0  (CODEYBOX__Shutdown__GraceSeconds)",
         "WorkerPool:MaxConcurrentWorkers = 3  (Concurrency in config.json)",
         "WorkerPool:MaxConcurrentSandboxes = 6  (default)",
+        "Retention:Events = 90d  (default)",
     ] {
         assert_contains(&shown, line);
     }
@@ -116,4 +117,19 @@ fn config_show_gives_each_value_with_its_origin_and_no_secret() {
         config(&world, "check").fails(),
         "MaxConcurrentSandboxes (5) must be at least 6, twice MaxConcurrentWorkers",
     );
+}
+
+#[test]
+fn a_config_that_is_a_link_is_followed_wherever_it_is_pointed() {
+    let mut world = World::new();
+    let save = |world: &World, file: &str| world.write(file, json!({ "CodeyBox": world.config }).to_string());
+    save(&world, "a/config.json");
+    world.sh("ln -s a/config.json link.json");
+    let service = Service::start(&world, world.codeybox(&["serve", "--config", "link.json"]));
+    for workers in [2, 3] {
+        world.workers(workers);
+        save(&world, "b/config.json");
+        world.sh("[ $(readlink link.json) = b/config.json ] || ln -sfn b/config.json link.json");
+        eventually("the reload", || (service.get("/workers/status")["maxConcurrent"] == workers).then_some(()));
+    }
 }

@@ -7,6 +7,8 @@ fn a_held_gate_is_named_and_waited_out_and_in_the_end_stops_the_service() {
     let mut world = World::new();
     world.config["SqliteWriteGate"]["AcquisitionTimeout"] = "500ms".into();
     world.config["SqliteMaintenance"]["Enabled"] = false.into();
+    world.config["DeadWorker"] =
+        json!({ "HeartbeatInterval": "100ms", "DeadWorkerThreshold": "1500ms", "CheckInterval": "50ms" });
     world.config["WorkerPool"] =
         json!({ "DispatchGateAcquisitionBackoff": "20ms", "MaxConsecutiveDispatchGateTimeoutsBeforeEscalation": 1000 });
     let mut service = world.serve();
@@ -23,10 +25,10 @@ fn a_held_gate_is_named_and_waited_out_and_in_the_end_stops_the_service() {
     world.workers(2);
     service.reload(&world);
     service.await_log(
-        "timed out waiting for the write gate holder=\"another program that has the database locked\" timeouts=2",
+        "timed out waiting for the write gate holder=\"another program that has the database locked\" timeouts=4",
     );
     database.execute_batch("ROLLBACK").unwrap();
-    service.all_land(&[running]);
+    assert_eq!(service.ends(&running, "Done")["recoveryAttempts"], 0);
     waiting.iter().for_each(|id| service.await_output(id, "awaiting later"));
     let last = service.add("do: touch last");
     assert_eq!(service.get("/workitems").as_array().unwrap().len(), 4);

@@ -19,20 +19,21 @@ const SETTLE: Duration = Duration::from_millis(50);
 /// Starts watching at once, so that it can be called before the file is first read and miss no edit.
 pub fn start(file: &ConfigFile) -> Result<impl AsyncFnOnce(Engine, Secret) + use<>> {
     let (file, changed, mut hangup) = (file.clone(), Arc::new(Notify::new()), signal(SignalKind::hangup())?);
-    let watcher = file.path.as_deref().and_then(|path| {
-        watch(path, changed.clone())
-            .inspect_err(|error| tracing::warn!(%error, "the config file is reloaded only on SIGHUP"))
-            .ok()
-    });
+    let watch_now = |file: &ConfigFile, changed: &Arc<Notify>| {
+        let watcher = watch(file.path.as_deref()?, changed.clone());
+        watcher.inspect_err(|error| tracing::warn!(%error, "the config file is reloaded only on SIGHUP")).ok()
+    };
+    let mut watcher = watch_now(&file, &changed);
     let mut last_read = file.text().ok();
     Ok(async move |engine: Engine, api_key: Secret| {
-        let _watching = watcher;
         loop {
             let forced = tokio::select! {
                 _ = hangup.recv() => true,
                 () = changed.notified() => false,
             };
             tokio::time::sleep(SETTLE).await;
+            // A link may lead somewhere else by now.
+            watcher = watch_now(&file, &changed).or(watcher.take());
             let text = file.text().ok();
             if std::mem::replace(&mut last_read, text) != last_read || forced {
                 let read = file.settings().and_then(|settings| file.resolve(settings, vec![api_key.clone()]));

@@ -139,9 +139,10 @@ impl Worker {
             Box::pin(self.settle(halt)).await;
         };
         tokio::select! {
-            () = work => {}
-            () = self.beat() => {}
-        }
+                   () = work => {}
+                   () = self.beat() => {}
+        _ = self.slot.interrupted(|why| *why == Halt::Fenced) => {}
+               }
         tracing::info!(worker = index, "worker_pool.worker_finished");
     }
 
@@ -210,7 +211,7 @@ impl Worker {
             tracing::warn!(error, "cannot record the item's state; trying again");
             tokio::select! {
                 () = tokio::time::sleep(STORE_RETRY) => {}
-                _ = self.slot.interrupted(|why| matches!(why, Halt::Shutdown | Halt::Fenced)) => return,
+                _ = self.slot.interrupted(|why| *why == Halt::Shutdown) => return,
             }
         }
     }
@@ -221,7 +222,13 @@ impl Worker {
             self.engine.sleep(|settings| settings.dead_worker.heartbeat_interval.0).await;
             match self.engine.store.write(move |transaction| transaction.heartbeat(worker)).await {
                 Ok(()) => self.slot.note_heartbeat(),
-                Err(error) => tracing::warn!(%error, "a heartbeat was not recorded; the next one may be"),
+                Err(error) => {
+                    tracing::warn!(%error, "a heartbeat was not recorded; the next one may be");
+                    // Whoever holds the gate is at fault, and this worker has shown that it is alive.
+                    if matches!(error, codeybox_store::Error::Busy { .. }) {
+                        self.slot.note_heartbeat();
+                    }
+                }
             }
         }
     }

@@ -188,6 +188,9 @@ pub fn waiting_for(item: &WorkItem, dependencies: &[(ItemId, State)], snapshot: 
     let unrecorded = match (item.holder, dependencies) {
         // On a full disk a worker cannot record that it is held up.
         (Some(_), _) => snapshot.capacity.disk_low.then(|| Wait::Disk.to_string()),
+        (None, _) if item.state == State::WaitingForAgentResume => {
+            Some(snapshot.pauses.of_agent(&item.agent).map_or("its turn to be picked up".into(), Pause::to_string))
+        }
         (None, [_, ..]) if item.state.is_active() => {
             let named: Vec<_> = dependencies.iter().map(|(id, state)| format!("{} ({state})", id.short())).collect();
             Some(format!("the items that it depends on to be done: {}", named.join(", ")))

@@ -27,7 +27,7 @@ impl Edit {
     pub fn patch(&mut self, patch: Patch, catalog: &Catalog) -> Result<(), Refusal> {
         self.require_unfinished()?;
         let only_for_queued = Patch { depends_on: None, audit_max_iterations: None, ..patch.clone() };
-        if only_for_queued != Patch::default() && self.state != State::Queued {
+        if only_for_queued != Patch::default() && !self.is_queued() {
             let complaint =
                 format!("the item is {}; only dependsOn and auditMaxIterations can still change", self.state);
             return Err(Refusal::Conflict(complaint));

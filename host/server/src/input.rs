@@ -118,11 +118,22 @@ impl FromRequestParts<App> for Target {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self> {
-        if parameter(parts, "project").await?.is_some() {
-            return Ok(Self(Scope::Project(KnownProject::from_request_parts(parts, app).await?.0.id)));
-        }
-        let Some(agent) = parameter(parts, "agent").await? else { return Ok(Self(Scope::Queue)) };
-        let route = parameter(parts, "instance").await?.map_or(agent.clone(), |instance| format!("{agent}/{instance}"));
-        Ok(Self(Scope::Agent(app.engine.config().catalog().agent(&route).map_err(ApiError::not_found)?)))
+        let (project, agent) = (parameter(parts, "project").await?, parameter(parts, "agent").await?);
+        let config = app.engine.config();
+        let (asked, known) = match (project, agent) {
+            (Some(id), _) => {
+                let known = config.catalog().project(&id).map(|project| Scope::Project(project.id.clone()));
+                (Scope::Project(id.parse().map_err(ApiError::bad_request)?), known)
+            }
+            (None, Some(agent)) => {
+                let route = parameter(parts, "instance").await?.map_or(agent.clone(), |id| format!("{agent}/{id}"));
+                (Scope::Agent(route.clone()), config.catalog().agent(&route).map(Scope::Agent))
+            }
+            (None, None) => return Ok(Self(Scope::Queue)),
+        };
+        // What was paused and then left the config can still be resumed.
+        let pauses = app.engine.store.read(|view| view.pauses(chrono::Utc::now())).await?;
+        let stored = pauses.of(&asked).map(|_| asked);
+        known.or_else(|unknown| stored.ok_or(unknown)).map(Self).map_err(ApiError::not_found)
     }
 }

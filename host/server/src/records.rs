@@ -34,7 +34,7 @@ impl Records {
             unmet.extend(item.unmet_dependencies.contains(id).then_some((*id, parent.state)));
             depends_on_external_ids.insert(*id, parent.external_id().cloned());
         }
-        let snapshot = match item.is_ready() {
+        let snapshot = match item.is_ready() || item.state.is_parked() {
             true => view.snapshot(self.capacity.clone(), &self.config.settings, [&item.project_id], Utc::now())?,
             false => admission::Snapshot { capacity: self.capacity.clone(), ..Default::default() },
         };

@@ -128,7 +128,8 @@ impl Gate {
     ) -> Result<T> {
         let (limits, limited) = (self.limits(), patience == Patience::Limited);
         if limited && self.state.waiters.load(SeqCst) >= limits.max_queued_waiters {
-            return Err(self.busy());
+            // This is no timeout, so it says nothing of how long the gate has been held.
+            return Err(Error::Busy { holder: lock(&self.state.holder).0.into(), excused: true });
         }
         let ((reply, mut replied), decided) = (oneshot::channel(), Arc::<AtomicBool>::default());
         let job =

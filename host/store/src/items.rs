@@ -162,6 +162,7 @@ impl Transaction<'_> {
         let mut edit = Edit::new(self.item(id)?, self.now);
         let (state, holder, counted, standing) = (edit.state, edit.holder, edit.counted, edit.standing);
         let result = change(&mut edit)?;
+        edit.conclude();
         self.sql.execute(
             "UPDATE work_items SET state = ?2, holder = ?3, ready_group = ?4, priority = ?5, queue_position = ?6,
              wake_at = ?7, sandbox = ?8, standing = ?9, awaited_agent = ?10, record = ?11 WHERE id = ?1",

@@ -45,7 +45,8 @@ pub enum Error {
     Fenced,
     #[error("state store full")]
     Full,
-    /// The write was not made. `excused` says that the holder is maintenance, still inside its announced budget.
+    /// The write was not made. `excused` says that this is no sign of a stuck gate: the holder is maintenance inside
+    /// its announced budget, or the line was too long to join.
     #[error("the state store is busy: its write gate is held by {holder}")]
     Busy { holder: String, excused: bool },
     #[error("the state store failed: {0}")]

@@ -7,7 +7,7 @@ use codeybox_model::{pause::split_route, settings::Span};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::client::{Connection, Format, each, segment, text};
+use crate::client::{Client, Connection, Format, each, segment, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,6 +31,8 @@ enum Command {
         /// Resume by itself after this long, such as 6h
         #[arg(long = "for", value_name = "DURATION")]
         duration: Option<Span>,
+        #[command(flatten)]
+        queued: Queued,
     },
     /// End a pause
     Resume {
@@ -38,9 +40,29 @@ enum Command {
         /// Recorded in the event log
         #[arg(long)]
         reason: Option<String>,
+        #[command(flatten)]
+        queued: Queued,
     },
     /// List the paused agents
     Paused,
+}
+
+#[derive(clap::Args)]
+struct Queued {
+    /// Do it later, as a work item of this project
+    #[arg(long, value_name = "PROJECT")]
+    queue_in: Option<String>,
+    /// Have that item wait until this one is done. May be repeated
+    #[arg(long, value_name = "ID", requires = "queue_in")]
+    depends_on: Vec<String>,
+}
+
+async fn enqueue(client: &Client, queued: Queued, control: Value, format: Format) -> Result<()> {
+    let title = format!("{} agent {}", text(&control["action"]), text(&control["agent"]));
+    let depends_on = client.expand_ids(queued.depends_on).await?;
+    let request = json!({ "projectId": queued.queue_in, "title": title, "prompt": title, "agentControl": control, "dependsOn": depends_on });
+    let item = client.call(Method::POST, "/workitems", request).await?;
+    format.print(&item, text(&item["id"]), &format!("Queued {}", text(&item["id"])))
 }
 
 fn path(route: &str, action: &str) -> String {
@@ -55,21 +77,35 @@ fn route(pause: &Value) -> String {
 
 fn describe(pause: &Value) -> String {
     let until = pause["expiresAt"].as_str().map(|at| format!(" until {at}")).unwrap_or_default();
-    format!("{} is paused{until}: {}", route(pause), text(&pause["pausedReason"]))
+    let state = pause["pausedReason"].as_str().map_or("not paused".into(), |reason| format!("paused{until}: {reason}"));
+    format!("{} is {state}", route(pause))
 }
 
 pub async fn execute(Arguments { command, connection, format }: Arguments) -> Result<ExitCode> {
     let client = connection.open()?;
     match command {
-        Command::Pause { agent, reason, duration } => {
+        Command::Pause { agent, reason, duration, queued } if queued.queue_in.is_some() => {
+            let seconds = duration.map(|span| span.0.as_secs());
+            enqueue(
+                &client,
+                queued,
+                json!({ "action": "pause", "agent": agent, "reason": reason, "durationSeconds": seconds }),
+                format,
+            )
+            .await?;
+        }
+        Command::Resume { agent, reason, queued } if queued.queue_in.is_some() => {
+            enqueue(&client, queued, json!({ "action": "resume", "agent": agent, "reason": reason }), format).await?;
+        }
+        Command::Pause { agent, reason, duration, .. } => {
             let pause = client
                 .call(Method::POST, &path(&agent, "pause"), json!({ "reason": reason, "duration": duration }))
                 .await?;
             format.print(&pause, "", &describe(&pause))?;
         }
-        Command::Resume { agent, reason } => {
+        Command::Resume { agent, reason, .. } => {
             let reply = client.call(Method::POST, &path(&agent, "resume"), json!({ "reason": reason })).await?;
-            format.print(&reply, "", &format!("{} is not paused", route(&reply)))?;
+            format.print(&reply, "", &describe(&reply))?;
         }
         Command::Paused => {
             let pauses = client.json(client.get("/agents/paused")).await?;

@@ -28,8 +28,10 @@ pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem) -> Result<(),
         );
         return Err(Halt::failed(FailureKind::Configuration, message));
     }
+    let url = site.settings.repository_url.to_string();
     worker
         .commit(move |edit| {
+            edit.note_repository(url);
             edit.begin_work(TurnId::random(), base.branch, base.tip);
             edit.advance(State::Working);
         })

@@ -11,7 +11,7 @@ use std::{
 use chrono::TimeDelta;
 use codeybox_model::{
     Edit, Halt, ItemId, State, Time, WorkItem,
-    admission::{Capacity, Load, Snapshot, Wait},
+    admission::{Capacity, Decision, Load, Snapshot, Wait, decide},
     item::{Job, RetryPolicy, Standing},
     pause::{PauseRequest, Pauses, Scope},
     request::{Catalog, NewItem},
@@ -165,10 +165,7 @@ impl Queue for Arc<World> {
     /// Changes can come between the look and the sleep, which is where a wake-up would be lost.
     async fn look(&self) -> Result<Outlook> {
         let outlook = self.outlook();
-        if !matches!(
-            codeybox_model::admission::decide(&outlook.heads, &outlook.snapshot),
-            codeybox_model::admission::Decision::Start(_)
-        ) {
+        if !matches!(decide(&outlook.heads, &outlook.snapshot), Decision::Start(_)) {
             sleep(self.some_time() / 20).await;
         }
         Ok(outlook)
@@ -232,6 +229,7 @@ impl Queue for Arc<World> {
 
 async fn disturb(world: &World) {
     let mut before = (0, MEMBERS.map(|_| 0));
+    let mut startable: Option<(Decision, Instant)> = None;
     for _ in 0..200 {
         let choice = lock(&world.facts).random.u8(..10);
         match choice {
@@ -249,6 +247,13 @@ async fn disturb(world: &World) {
             assert!(world.permits.admitted() <= lock(&world.facts).ceiling.max(before.0));
             assert!(members.iter().zip(before.1).all(|(member, was)| member.in_flight <= member.capacity.max(was)));
             before = (world.permits.admitted(), members.map(|member| member.in_flight));
+            let Outlook { heads, snapshot, .. } = world.outlook();
+            let due = Some(decide(&heads, &snapshot)).filter(|decision| matches!(decision, Decision::Start(_)));
+            startable = due.map(|due| startable.take().filter(|(was, _)| *was == due).unwrap_or((due, Instant::now())));
+            assert!(
+                startable.as_ref().is_none_or(|(_, since)| since.elapsed() < Duration::from_millis(500)),
+                "a wake-up was lost"
+            );
             sleep(world.some_time() / 20).await;
         }
         before = (world.permits.admitted(), MEMBERS.map(|id| world.permits.member(id).in_flight));
@@ -291,4 +296,47 @@ async fn caps_hold_and_everything_ends_with_no_slot_or_permit_left() {
         panics = facts.panics;
     }
     assert!(panics > 0 && ends[&State::Done] > 0 && ends[&State::Cancelled] > 0);
+}
+
+/// A store whose gate is held at each look: excusably or not, as listed.
+struct HeldGate(Mutex<std::vec::IntoIter<bool>>);
+
+impl Queue for HeldGate {
+    fn now(&self) -> Time {
+        Time::UNIX_EPOCH
+    }
+
+    fn rules(&self) -> WorkerPool {
+        WorkerPool { max_consecutive_dispatch_gate_timeouts_before_escalation: 3, ..WorkerPool::default() }
+    }
+
+    async fn look(&self) -> Result<Outlook> {
+        Ok(Outlook { heads: Vec::new(), snapshot: Snapshot::default(), next_wake: Some(Time::UNIX_EPOCH) })
+    }
+
+    async fn wake_due(&self) -> Result<()> {
+        Err(codeybox_store::Error::Busy { holder: "VACUUM".into(), excused: lock(&self.0).next().unwrap() })
+    }
+
+    async fn defer(&self, _: WorkItem, _: Wait) -> Result<()> {
+        unreachable!("there are no items")
+    }
+
+    async fn start(&self, _: Slot, _: Option<TimeDelta>) -> Result<()> {
+        unreachable!("there are no items")
+    }
+
+    fn hold_spawn_until(&self, _: Option<Time>) {}
+
+    async fn changed(&self) {}
+}
+
+#[tokio::test(start_paused = true)]
+async fn maintenance_counts_towards_escalation_only_past_its_budget() {
+    let (gate, began) = (HeldGate(Mutex::new([&[true; 20][..], &[false; 3]].concat().into_iter())), Instant::now());
+    assert_eq!(
+        dispatcher::run(&gate, &Pool::default()).await,
+        "3 pickups in a row found the write gate held, last by VACUUM"
+    );
+    assert_eq!(began.elapsed().as_secs(), 22);
 }

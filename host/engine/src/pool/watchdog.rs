@@ -15,6 +15,8 @@ use tokio::time::{Instant, sleep};
 use super::dispatcher::{self, Queue};
 use crate::Engine;
 
+const LET_GO_PATIENCE: Duration = Duration::from_secs(30);
+
 /// Work could have started since `since`, and none has.
 struct Stall {
     since: Instant,
@@ -94,7 +96,14 @@ async fn reclaim_orphaned_slots(engine: &Engine) -> Result<()> {
     engine.warn(event, "the pool is full and nothing runs").await;
     for slot in old {
         let why = "its worker held a slot past WorkerPoolHealthWatchdog.OrphanedSlotMaxAge without running anything";
-        drop(engine.pool.interrupt(slot.worker, Halt::NoProgress(why.into())));
+        let (ended, owner) = (engine.pool.interrupt(slot.worker, Halt::NoProgress(why.into())), engine.clone());
+        engine.in_background(async move {
+            // One that is wedged even in letting go is dropped where it stands, and its item left to the reaper.
+            if tokio::time::timeout(LET_GO_PATIENCE, ended).await.is_err() {
+                owner.pool.interrupt(slot.worker, Halt::Fenced).await;
+                owner.pool.worker_died.notify_one();
+            }
+        });
     }
     Ok(())
 }

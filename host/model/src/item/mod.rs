@@ -264,6 +264,11 @@ impl WorkItem {
         if self.state.is_active() { self.cancellation.is_some() } else { self.sandbox().is_some() }
     }
 
+    /// Queued, or parked on its way out of the queue.
+    pub fn is_queued(&self) -> bool {
+        self.state == State::Queued || self.resume_in == Some(State::Queued)
+    }
+
     /// Its next phase runs the agent.
     pub fn needs_agent(&self) -> bool {
         matches!(self.state, State::Queued | State::Working | State::Reworking)

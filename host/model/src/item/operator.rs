@@ -136,7 +136,7 @@ impl Edit {
             item.landing.merge_sha = None;
         }
         self.with_turn(|turn| turn.interruptions = 0);
-        self.item.counted &= to != State::Queued || self.turn.is_some();
+        self.item.counted &= to != State::Queued || !self.state.is_terminal();
         self.enter(to);
         RetryFrom::of(to)
     }

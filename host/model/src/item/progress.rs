@@ -43,6 +43,11 @@ impl Edit {
         }
     }
 
+    /// The project's address may have been changed since the item was queued.
+    pub fn note_repository(&mut self, url: String) {
+        self.item.repository_url = url;
+    }
+
     pub fn begin_work(&mut self, id: TurnId, branch: BranchName, base: Option<ObjectId>) {
         self.item.base_branch = Some(branch);
         self.item.turn = Some(Turn::new(id, TurnKind::Work, base.clone(), base));
@@ -61,7 +66,6 @@ impl Edit {
 
     /// `session` is the one that it resumes, if any.
     pub fn agent_runs(&mut self, prompt_revision: u32, session: Option<String>) {
-        self.item.retries.no_progress = 0;
         self.with_turn(|turn| (turn.prompt_revision, turn.session, turn.finished) = (prompt_revision, session, false));
     }
 

@@ -29,7 +29,6 @@ impl Edit {
         let (reason, retry_from) = (pause.reason.clone(), RetryFrom::of(resume_in).to_string());
         self.enter_with(State::WaitingForAgentResume, Event::AwaitingAgent { from_state, reason, retry_from });
         self.item.resume_in = Some(resume_in);
-        self.item.waiting_for = Some(pause.to_string());
     }
 
     pub fn agent_resumed(&mut self) {
@@ -42,8 +41,12 @@ impl Edit {
     /// `unmet` are those of `all` that are not done.
     pub fn set_dependencies(&mut self, all: Vec<ItemId>, unmet: Vec<ItemId>) {
         (self.item.depends_on, self.item.unmet_dependencies) = (all, unmet);
-        // A refactor that must wait for other items may not keep them from starting.
-        if self.standing == Standing::Draining || (self.holder.is_none() && !self.unmet_dependencies.is_empty()) {
+    }
+
+    /// Ends every change. An item that waits for others gives up its place with the project's gates, or it could keep
+    /// those very items from starting.
+    pub fn conclude(&mut self) {
+        if self.holder.is_none() && !self.unmet_dependencies.is_empty() {
             self.item.standing = Standing::Outside;
         }
     }
@@ -54,7 +57,7 @@ impl Edit {
 
     /// Returns whether the item went with its parent. One that has started carries on.
     pub fn dependency_cancelled(&mut self) -> bool {
-        let follows = self.holder.is_none() && (self.state == State::Queued || self.resume_in == Some(State::Queued));
+        let follows = self.holder.is_none() && self.is_queued();
         if follows {
             self.item.cancellation = Some(Cancellation { source: CancellationSource::ParentCascaded, reason: None });
             let message = "parent dependency cancelled".into();

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::Settings;
 use crate::secrets::{MASK, Masker};
 
-/// A variable for an agent's program is masked if its name has one of these in it.
+/// A plugin's setting is masked if its name has one of these in it. So is every variable under `Env`.
 const SECRET_WORDS: [&str; 5] = ["KEY", "TOKEN", "SECRET", "PASSWORD", "CREDENTIAL"];
 
 /// Every value that is set, under its path of keys. A list of plain values is one value.
@@ -34,9 +34,10 @@ impl Settings {
         effective.worker_pool.max_concurrent_sandboxes = Some(self.max_sandboxes());
         let show = |(path, value): (Vec<String>, Value)| {
             let of_plugin = path.iter().any(|key| key == "Config");
+            let is_variable = path.iter().any(|key| key.eq_ignore_ascii_case("Env"));
             let name = path.last().map(|name| name.to_ascii_uppercase()).unwrap_or_default();
             let text = match value {
-                _ if of_plugin && SECRET_WORDS.iter().any(|word| name.contains(word)) => MASK.into(),
+                _ if of_plugin && (is_variable || SECRET_WORDS.iter().any(|word| name.contains(word))) => MASK.into(),
                 Value::String(text) if !text.contains(char::is_control) => text,
                 other => other.to_string(),
             };

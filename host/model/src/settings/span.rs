@@ -42,7 +42,14 @@ impl FromStr for Span {
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_duration(self.0).fmt(f)
+        // Its own larger units, months and years, are not whole days.
+        let (days, rest) =
+            (self.0.as_secs() / 86_400, self.0 - Duration::from_secs(self.0.as_secs() / 86_400 * 86_400));
+        match (days, rest.is_zero()) {
+            (0, _) => humantime::format_duration(rest).fmt(f),
+            (_, true) => write!(f, "{days}d"),
+            (_, false) => write!(f, "{days}d {}", humantime::format_duration(rest)),
+        }
     }
 }
 

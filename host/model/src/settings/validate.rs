@@ -70,6 +70,7 @@ impl Settings {
         let (pool, watchdog, fewest) = (&self.worker_pool, &self.worker_pool_health_watchdog, self.fewest_sandboxes());
         at_least_one(&[("WorkerPool.MaxNoProgressRedispatches", pool.max_no_progress_redispatches)])?;
         above_zero(&[
+            ("WorkerPool.DispatchGateAcquisitionBackoff", pool.dispatch_gate_acquisition_backoff.0),
             ("WorkerPool.NoProgressBackoffBase", pool.no_progress_backoff_base.0),
             ("WorkerPool.NoProgressBackoffMax", pool.no_progress_backoff_max.0),
             ("WorkerPoolHealthWatchdog.CheckInterval", watchdog.check_interval.0),

@@ -26,7 +26,7 @@ const BY: &str = "api";
 fn describe(scope: &Scope, pause: Option<&Pause>) -> Value {
     let (paused, at, reason) =
         (pause.is_some(), pause.map(|pause| Stamp(pause.paused_at)), pause.map(|pause| &pause.reason));
-    match scope {
+    let mut body = match scope {
         Scope::Queue => {
             json!({ "state": if paused { "Paused" } else { "Running" }, "pausedAt": at, "pausedReason": reason })
         }
@@ -38,10 +38,13 @@ fn describe(scope: &Scope, pause: Option<&Pause>) -> Value {
             "pausedAt": at,
             "pausedReason": reason,
             "pausedBy": pause.map(|pause| &pause.paused_by),
-            "expiresAt": pause.and_then(|pause| pause.expires_at).map(Stamp),
-            "updatedAt": at,
-        }),
+            "expiresAt": null,
+            "updatedAt": at }),
+    };
+    if let Some(until) = pause.and_then(|pause| pause.expires_at) {
+        body["expiresAt"] = json!(Stamp(until));
     }
+    body
 }
 
 pub async fn pause(
@@ -73,7 +76,10 @@ pub async fn resume(
     let reason = clean_reason(&app.engine, body.reason)?;
     let resume = mutation.apply(move |transaction| {
         transaction.resume(&scope, BY, reason)?;
-        reply(StatusCode::OK, &describe(&scope, None))
+        // An instance stays paused while its kind is.
+        let pauses = transaction.pauses(transaction.now())?;
+        let covering = if let Scope::Agent(route) = &scope { pauses.of_agent(route) } else { None };
+        reply(StatusCode::OK, &describe(&scope, covering))
     });
     resume.await
 }

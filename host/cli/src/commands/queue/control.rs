@@ -54,7 +54,10 @@ fn queue_of(project: Option<String>) -> String {
 fn describe(reply: &Value) -> String {
     let subject = reply["projectId"].as_str().map_or("The queue".into(), |id| format!("Project {id}"));
     match reply["pausedReason"].as_str() {
-        Some(reason) => format!("{subject} is paused since {}: {reason}", text(&reply["pausedAt"])),
+        Some(reason) => {
+            let until = reply["expiresAt"].as_str().map(|at| format!(" until {at}")).unwrap_or_default();
+            format!("{subject} is paused since {}{until}: {reason}", text(&reply["pausedAt"]))
+        }
         None => format!("{subject} is running"),
     }
 }
