@@ -166,3 +166,25 @@ fn the_queue_commands_take_an_item_through_its_life() {
     drop(service);
     assert_contains(after_the_end.fails(), "is `codeybox serve` running?");
 }
+
+#[test]
+fn run_opens_the_network_on_request_and_names_what_it_cannot_work_with() {
+    let world = World::new();
+    let server = Server::files(&world, "127.0.0.2", "files");
+    let (agent, hint) = (format!("curl -sf {} -o fetched", server.url), format!("--allow-host {}", server.authority()));
+    assert_contains(in_clone(&world, &["run", "x", "--agent-command", &agent]).fails(), &hint);
+    world.sh("git -C clone branch codeybox");
+    let allowed = in_clone(&world, &["run", "x", "--agent-command", &agent, "--allow-host", server.authority()]).ok();
+    assert_contains(allowed, "The result is on branch codeybox-x-");
+
+    let missing = in_clone(&world, &["run", "x", "--agent-command", "true", "--check", "no-such-tool --all"]).fails();
+    assert_contains(missing, "\"no-such-tool\" is not on PATH");
+
+    world.commit("echo later >README");
+    world.upstream("config uploadpack.allowFilter true");
+    world.sh("git clone -q --filter=blob:none file://$PWD/upstream.git partial");
+    let mut run = world.codeybox(&["run", "x", "--agent-command", "touch file"]);
+    let output = both_streams(&run.current_dir(world.path("partial")).output().unwrap());
+    // Older git fetches the missing files by itself, which is as good.
+    assert!(output.contains("is a partial clone") || output.contains("Done."), "{output}");
+}
