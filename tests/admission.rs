@@ -162,7 +162,7 @@ fn a_sandbox_goes_to_the_most_preferred_member_that_covers_it() {
 #[test]
 fn a_slot_that_is_held_while_nothing_runs_is_reclaimed() {
     let mut world = World::new();
-    world.config["WorkerPoolHealthWatchdog"] = json!({ "CheckInterval": "50ms", "OrphanedSlotMaxAge": "2s" });
+    world.config["WorkerPoolHealthWatchdog"] = json!({ "CheckInterval": "1ms", "OrphanedSlotMaxAge": "2s" });
     let marker = world.path("hung").display().to_string();
     let hang_once = format!(
         "[ $1 = ls-remote ] && [ ! -e {marker} ] && touch {marker} && exec sleep 600\nexec /usr/bin/git \"$@\""

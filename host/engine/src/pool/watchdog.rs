@@ -4,7 +4,7 @@ use std::{pin::pin, time::Duration};
 
 use chrono::Utc;
 use codeybox_model::{
-    Halt, State,
+    Halt, State, WorkerId,
     admission::{self, Decision},
     after,
     event::{Event, ReclaimedSlot},
@@ -25,21 +25,21 @@ struct Stall {
 }
 
 pub async fn run(engine: Engine) {
-    let mut stall = None;
+    let (mut stall, mut reclaimed) = (None, Vec::new());
     loop {
         tokio::select! {
             why = pin!(dispatcher::run(&engine, &engine.pool)) => return engine.give_up(why),
-            () = until_dispatch_needs_restarting(&engine, &mut stall) => {}
+            () = until_dispatch_needs_restarting(&engine, &mut stall, &mut reclaimed) => {}
         }
     }
 }
 
-async fn until_dispatch_needs_restarting(engine: &Engine, stall: &mut Option<Stall>) {
+async fn until_dispatch_needs_restarting(engine: &Engine, stall: &mut Option<Stall>, reclaimed: &mut Vec<WorkerId>) {
     if stall.is_some() {
         sleep(engine.config().settings.worker_pool_health_watchdog.recovery_verification_delay.0).await;
     }
     loop {
-        match tokio::try_join!(check_for_stall(engine, stall), reclaim_orphaned_slots(engine)) {
+        match tokio::try_join!(check_for_stall(engine, stall), reclaim_orphaned_slots(engine, reclaimed)) {
             Ok((true, ())) => return,
             Ok(_) => {}
             Err(error) => tracing::warn!(%error, "the pool's watchdog could not look"),
@@ -72,21 +72,26 @@ async fn check_for_stall(engine: &Engine, stall: &mut Option<Stall>) -> Result<b
 }
 
 /// A slot is a value that its worker's task owns, so one whose worker has exited is free already. What is left to find
-/// is a full pool in which no item is in a running state and no sandbox exists.
-async fn reclaim_orphaned_slots(engine: &Engine) -> Result<()> {
+/// is a full pool in which no item is in a running state and no sandbox exists. Letting go takes time, so
+/// `reclaimed` has the workers that were told to already.
+async fn reclaim_orphaned_slots(engine: &Engine, reclaimed: &mut Vec<WorkerId>) -> Result<()> {
     let (settings, occupants) = (&engine.config().settings, engine.pool.occupants());
     let max_age: Duration = settings.worker_pool_health_watchdog.orphaned_slot_max_age.0;
-    let old: Vec<_> = occupants.iter().filter(|slot| after(slot.acquired_at, max_age) < Utc::now()).copied().collect();
+    reclaimed.retain(|worker| occupants.iter().any(|slot| slot.worker == *worker));
+    let mut old = occupants.clone();
+    old.retain(|slot| after(slot.acquired_at, max_age) < Utc::now() && !reclaimed.contains(&slot.worker));
     if old.is_empty() || engine.pool.busy() < settings.max_workers() || engine.permits.admitted() > 0 {
         return Ok(());
     }
     let is_running = |state| {
         matches!(state, State::Working | State::Reworking | State::Auditing | State::Merging | State::UpstreamPushing)
     };
-    let states = engine
-        .store
-        .read(move |view| occupants.iter().map(|slot| Ok(view.item(slot.item)?.state)).collect::<Result<Vec<_>>>());
-    if states.await?.into_iter().any(is_running) {
+    let items =
+        engine.store.read(move |view| occupants.iter().map(|slot| view.item(slot.item)).collect::<Result<Vec<_>>>());
+    let items = items.await?;
+    // A healthy item is in no running state for a moment between two phases, however old its slot is.
+    old.retain(|slot| items.iter().any(|item| item.id == slot.item && after(item.updated_at, max_age) < Utc::now()));
+    if old.is_empty() || items.iter().any(|item| is_running(item.state)) {
         return Ok(());
     }
     let reclaimed_slots =
@@ -95,6 +100,7 @@ async fn reclaim_orphaned_slots(engine: &Engine) -> Result<()> {
         Event::SlotReclaimed { severity: "warning", reclaimed_slots, running_item_count: 0, active_sandbox_count: 0 };
     engine.warn(event, "the pool is full and nothing runs").await;
     for slot in old {
+        reclaimed.push(slot.worker);
         let why = "its worker held a slot past WorkerPoolHealthWatchdog.OrphanedSlotMaxAge without running anything";
         let (ended, owner) = (engine.pool.interrupt(slot.worker, Halt::NoProgress(why.into())), engine.clone());
         engine.in_background(async move {
