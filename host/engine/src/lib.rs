@@ -242,9 +242,8 @@ impl Engine {
             if edit.holder.is_none() {
                 edit.land(commit, location);
             }
-            Ok(())
         };
-        self.store.write(move |transaction| transaction.edit(id, land).map(drop)).await
+        self.store.write(move |transaction| transaction.apply(id, land).map(drop)).await
     }
 
     /// An item cannot go on from commits whose repository was deleted.

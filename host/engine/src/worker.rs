@@ -139,10 +139,10 @@ impl Worker {
             Box::pin(self.settle(halt)).await;
         };
         tokio::select! {
-                   () = work => {}
-                   () = self.beat() => {}
-        _ = self.slot.interrupted(|why| *why == Halt::Fenced) => {}
-               }
+            () = work => {}
+            () = self.beat() => {}
+            _ = self.slot.interrupted(|why| *why == Halt::Fenced) => {}
+        }
         tracing::info!(worker = index, "worker_pool.worker_finished");
     }
 

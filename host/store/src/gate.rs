@@ -96,7 +96,7 @@ impl<T: Send, F: FnOnce(&mut Transaction) -> Result<T> + Send> Job for Write<F, 
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

@@ -18,7 +18,7 @@ mod workers;
 use std::{
     ops::Deref,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -129,7 +129,7 @@ impl Store {
         let shared = self.0.clone();
         let task = tokio::task::spawn_blocking(move || {
             let _permit = permit;
-            let idle = || shared.idle_readers.lock().unwrap_or_else(PoisonError::into_inner);
+            let idle = || gate::lock(&shared.idle_readers);
             let reused = idle().pop();
             let mut connection = reused.map_or_else(|| sql::open_reader(&shared.path), Ok)?;
             let result = read(&View { sql: Sql::new(&*connection.transaction()?) });

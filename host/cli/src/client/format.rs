@@ -36,3 +36,8 @@ pub fn text(value: &Value) -> &str {
 pub fn each(list: &Value, line: impl Fn(&Value) -> String) -> String {
     Vec::from_iter(list.as_array().into_iter().flatten().map(line)).join("\n")
 }
+
+/// The parts that have any text, one below the other.
+pub fn stack(parts: impl IntoIterator<Item = String>) -> String {
+    Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
+}

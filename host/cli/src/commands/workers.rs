@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::client::{Connection, Format, each, text};
+use crate::client::{Connection, Format, each, stack, text};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,7 +28,7 @@ pub async fn execute(Arguments { connection, format }: Arguments) -> Result<Exit
         let (id, provider) = (text(&member["memberId"]), text(&member["providerKind"]));
         format!("{} of {} sandboxes are in use on {id} ({provider})", member["inFlight"], member["capacity"])
     });
-    let full = Vec::from_iter([summary, slots, members].into_iter().filter(|part| !part.is_empty())).join("\n");
+    let full = stack([summary, slots, members]);
     format.print(&pool, &each(&pool["occupiedSlots"], |slot| text(&slot["workItemId"]).into()), &full)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -25,10 +25,10 @@ pub async fn start(engine: &Engine) {
 async fn reap_periodically(engine: Engine, mut failed: bool) {
     loop {
         tokio::select! {
-                   () = engine.sleep(|settings| settings.dead_worker.check_interval.0) => {}
-                   () = engine.pool.worker_died.notified() => {}
-        () = tokio::time::sleep(RETRY), if failed => {}
-               }
+            () = engine.sleep(|settings| settings.dead_worker.check_interval.0) => {}
+            () = engine.pool.worker_died.notified() => {}
+            () = tokio::time::sleep(RETRY), if failed => {}
+        }
         failed = reaper::sweep(&engine).await.is_none();
     }
 }

@@ -148,7 +148,7 @@ impl Workspace {
     }
 
     fn reference(&self) -> SandboxRef {
-        SandboxRef { provider: self.sandbox.provider().id().into(), name: self.sandbox.name().clone() }
+        SandboxRef { provider: self.provider().id().into(), name: self.sandbox.name().clone() }
     }
 
     /// Runs a command of our own, with no network. `what` completes "cannot …".

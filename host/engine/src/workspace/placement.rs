@@ -9,7 +9,7 @@ use codeybox_model::{
 };
 use codeybox_runtime::Provider;
 
-use crate::{config::Config, pool::Permit, worker::Worker};
+use crate::{pool::Permit, worker::Worker};
 
 /// The members that could take this item's sandbox for `activity`. `provider` is set if the sandbox exists already.
 pub fn members(
@@ -42,13 +42,14 @@ pub async fn place(
     let (engine, item) = (&worker.engine, worker.item());
     let config = engine.config();
     let mut members = members(&config.settings, project, &item, activity, provider)?;
-    let provider_of = |config: &Config, id: &str| {
-        let member = config.settings.sandbox_members().into_iter().find(|member| member.member_id == id);
-        engine.provider(config, &member.map(|member| member.provider_kind).unwrap_or_default())
+    let configured = config.settings.sandbox_members();
+    let provider_of = |id: &str| {
+        let member = configured.iter().find(|member| member.member_id == id);
+        engine.provider(&config, member.map_or("", |member| &member.provider_kind))
     };
     let mut unusable = None;
     for id in std::mem::take(&mut members) {
-        match async { usable(worker, project, &provider_of(&config, &id)?).await }.await {
+        match async { usable(worker, project, &provider_of(&id)?).await }.await {
             Ok(()) => members.push(id),
             Err(halt) => unusable = unusable.or(Some(halt)),
         }
@@ -73,7 +74,7 @@ pub async fn place(
             granted.map_err(|_| Halt::NoProgress("the sandbox members that it waited for were removed".into()))?
         }
     };
-    let provider = provider_of(&config, &permit.member)?;
+    let provider = provider_of(&permit.member)?;
     Ok((Arc::new(permit), provider))
 }
 

@@ -122,7 +122,7 @@ impl Stock {
 }
 
 async fn copy(warm: &Workspace, wanted: &Wanted) -> Result<Workspace, Halt> {
-    let mut copy = Workspace::create(&warm.engine, warm.sandbox.provider(), Some(warm)).await?;
+    let mut copy = Workspace::create(&warm.engine, warm.provider(), Some(warm)).await?;
     // They are part of the label, and so the same for everything in one place.
     copy.submodules = wanted.submodules.clone();
     Ok(copy)

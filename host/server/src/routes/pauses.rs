@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use axum::{Json, extract::State, http::StatusCode, response::Response};
 use chrono::Utc;
-use codeybox_engine::Engine;
 use codeybox_model::{
     pause::{Pause, PauseRequest, Scope, split_route},
-    settings::Project,
+    settings::{Project, Settings},
 };
 use codeybox_store::{Transaction, View};
 use serde::Deserialize;
@@ -39,7 +38,8 @@ fn describe(scope: &Scope, pause: Option<&Pause>) -> Value {
             "pausedReason": reason,
             "pausedBy": pause.map(|pause| &pause.paused_by),
             "expiresAt": null,
-            "updatedAt": at }),
+            "updatedAt": at,
+        }),
     };
     if let Some(until) = pause.and_then(|pause| pause.expires_at) {
         body["expiresAt"] = json!(Stamp(until));
@@ -126,12 +126,11 @@ pub async fn status(State(App { engine, .. }): State<App>) -> Result<Json<Value>
         .read(move |view| {
             let pauses = view.pauses(Utc::now())?;
             let mut status = describe(&Scope::Queue, pauses.of(&Scope::Queue));
-            let gates = engine
-                .config()
-                .settings
+            let settings = &engine.config().settings;
+            let gates = settings
                 .projects
                 .iter()
-                .map(|project| refactor_gate(view, &engine, project))
+                .map(|project| refactor_gate(view, settings, project))
                 .collect::<Result<Vec<_>, _>>()?;
             status["refactorGates"] = gates.into_iter().flatten().collect();
             let of_projects = pauses.0.iter().filter(|pause| matches!(pause.scope, Scope::Project(_)));
@@ -143,8 +142,8 @@ pub async fn status(State(App { engine, .. }): State<App>) -> Result<Json<Value>
     Ok(Json(status?))
 }
 
-fn refactor_gate(view: &View, engine: &Engine, project: &Project) -> codeybox_store::Result<Option<Value>> {
-    let load = view.load(&project.id, &engine.config().settings, Utc::now())?;
+fn refactor_gate(view: &View, settings: &Settings, project: &Project) -> codeybox_store::Result<Option<Value>> {
+    let load = view.load(&project.id, settings, Utc::now())?;
     let (id, state, reason) = match (load.refactor_in_flight, load.refactor_draining) {
         (Some(id), _) => (id, "locked", "a refactor is in flight"),
         (None, Some(id)) => (id, "draining", "a refactor waits for the items in flight to end"),

@@ -7,7 +7,7 @@ use codeybox_model::settings::Span;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::client::{Client, Format, each, segment, text};
+use crate::client::{Client, Format, each, segment, stack, text};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -86,11 +86,7 @@ pub async fn execute(client: &Client, command: Command, format: Format) -> Resul
     let config =
         reply["configError"].as_str().map(|error| format!("The last edit of the config was not applied: {error}"));
     let lines = [describe(&reply), each(&reply["pausedProjects"], describe), gates, config.unwrap_or_default()];
-    format.print(
-        &reply,
-        text(&reply["state"]),
-        &Vec::from_iter(lines.into_iter().filter(|line| !line.is_empty())).join("\n"),
-    )?;
+    format.print(&reply, text(&reply["state"]), &stack(lines))?;
     if reply["drained"] == false {
         bail!(
             "{} worker(s) are still running; drain again, or restart and let recovery resume them",
