@@ -238,3 +238,17 @@ fn disk_use_falls_back_and_failed_tasks_keep_their_changes() {
     world.sh("git -C state/repos/app.git gc -q --prune=now");
     (0..30).step_by(3).for_each(|n| assert_contains(service.diff(&ids[n]), &format!("b/file{n}\n")));
 }
+
+#[test]
+fn the_service_runs_in_a_container_whose_session_began_outside_it() {
+    let mut world = World::new();
+    // The bundled sandbox does not nest everywhere, and is not what this is about.
+    world.config["SandboxProvider"] = "process".into();
+    world.config["DangerouslyAllowProcessSandbox"] = true.into();
+    world.save_config();
+    let mut command = world.command("unshare");
+    command.args((!is_root()).then_some("--map-current-user"));
+    command.args(["--pid", "--fork", "--kill-child", "--mount-proc"]).arg(&world.binary);
+    command.args(["serve", "--config", "config.json"]);
+    Service::start(&world, command).lands("do: touch file");
+}

@@ -19,7 +19,9 @@ const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
 /// Git can start daemons that are the user's and not ours: an ssh connection master, or whatever a local upstream's
 /// hook deploys. Those leave our session, so git's mark names the session in which it counts.
 pub fn mark_for_git(mark: &str) -> String {
-    format!("{mark}@{}", rustix::process::getsid(None).map_or(0, Pid::as_raw_pid))
+    // In a container whose session began outside it the id is 0, which `rustix::process::getsid` cannot return.
+    let session = procfs::process::Process::myself().and_then(|ourselves| ourselves.stat());
+    format!("{mark}@{}", session.map_or(0, |stat| stat.session))
 }
 
 pub async fn end_earlier_processes(mark: &str) {
