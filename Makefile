@@ -2,7 +2,9 @@
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 TOOLS := $(TARGET_DIR)/tools
-CLAUDE_VERSION := 2.1.358
+AGENT_CLIS := @anthropic-ai/claude-code@2.1.358
+NODE_PRESET := prettier@3.10.3 eslint@9.9.1
+PYTHON_PRESET := ruff==0.14.0 pytest==9.2.0
 PYTHON_LINTERS := ruff==0.14.0 mypy==1.18.2
 
 # Tests that need root are reported as ignored for other users.
@@ -41,10 +43,17 @@ build-tools:
 
 test-tools: build-tools
 	@scripts/install-packages python3=python3 npm=npm curl=curl openssl=openssl ssh=openssh-client \
-		sshd=openssh-server git-lfs=git-lfs
-	@test -e $(TOOLS)/claude-$(CLAUDE_VERSION) || { \
-		npm install --no-audit --no-fund --prefix $(TOOLS) @anthropic-ai/claude-code@$(CLAUDE_VERSION) && \
-		touch $(TOOLS)/claude-$(CLAUDE_VERSION); }
+		sshd=openssh-server git-lfs=git-lfs go=golang-go
+	@rustup component add rustfmt clippy
+	@$(MAKE) --silent $(TOOLS)/node_modules/installed $(TOOLS)/python/installed
+
+$(TOOLS)/node_modules/installed: Makefile
+	npm install --no-audit --no-fund --prefix $(TOOLS) $(AGENT_CLIS) $(NODE_PRESET)
+	touch $@
+
+$(TOOLS)/python/installed: $(TOOLS)/lint/installed
+	$(TOOLS)/lint/bin/pip install --quiet --upgrade --target $(TOOLS)/python $(PYTHON_PRESET)
+	touch $@
 
 $(TOOLS)/lint/installed: Makefile
 	@python3 -c 'import ensurepip' 2>/dev/null || scripts/install-packages python3-venv=python3-venv

@@ -15,6 +15,7 @@ CREATE TABLE work_items (
     sandbox        TEXT,
     standing       TEXT,
     awaited_agent  TEXT,
+    check_at       BIGINT,
     record         TEXT NOT NULL
 );
 CREATE UNIQUE INDEX work_items_by_branch ON work_items (project_id, work_branch);
@@ -25,9 +26,9 @@ CREATE INDEX work_items_ready ON work_items (ready_group, priority DESC, queue_p
 CREATE INDEX work_items_asleep ON work_items (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX work_items_held ON work_items (holder) WHERE holder IS NOT NULL;
 CREATE INDEX work_items_with_sandbox ON work_items (sandbox) WHERE sandbox IS NOT NULL;
-
 CREATE INDEX work_items_in_flight ON work_items (project_id, standing) WHERE standing IS NOT NULL;
 CREATE INDEX work_items_awaiting_agent ON work_items (awaited_agent) WHERE awaited_agent IS NOT NULL;
+CREATE INDEX work_items_with_pull_request ON work_items (check_at) WHERE check_at IS NOT NULL;
 
 -- Kept up with every change, because counting rows costs more as there are more.
 CREATE TABLE state_counts (

@@ -45,18 +45,34 @@ fn of_two_changes_that_fail_together_the_second_goes_back_to_rework() {
 }
 
 #[test]
-fn a_conflict_is_named_and_a_retry_from_work_starts_on_the_new_base() {
-    let world = World::new();
+fn seventy_two_tasks_eight_at_a_time_land_once_each() {
+    let mut world = World::new();
+    world.workers(8);
+    world.gate("tests", "test -e README");
     let service = world.serve();
-    let id = service.add("do: echo mine >>README; await go");
-    service.await_output(&id, "awaiting go");
-    world.commit("echo theirs >>README");
-    world.signal("go");
-    assert_contains(&service.ends(&id, "MergeConflictResolutionFailed")["lastError"], "conflicts with main in README");
-    service.retry(&id, Some(" Work "));
-    service.ends(&id, "Done");
-    assert_eq!(world.landed("README"), "hello\ntheirs\nmine");
-    assert_eq!(world.sh("git -C state/repos/app.git show $(git -C state/repos/app.git for-each-ref --format='%(refname)' refs/codeybox/kept):README"), "hello\nmine");
+    let ids = Vec::from_iter((0..72).map(|n| service.add(&format!("do: touch file{n}"))));
+    service.all_land(&ids);
+    assert!(ids.iter().all(|id| world.merges_of(id) == 1));
+    assert_eq!((world.landed_files().len(), world.upstream("rev-list --count --first-parent main")), (73, "73".into()));
+}
+
+#[test]
+fn each_of_a_chain_of_dependents_sees_its_parents_change() {
+    for pushes in [true, false] {
+        let mut world = World::new();
+        world.workers(4);
+        let service = world.serve();
+        service.post("/queue/pause", json!({ "reason": "line up" }));
+        let mut ids = Vec::<String>::new();
+        for link in 1..=6 {
+            let fields = json!({ "dependsOn": Vec::from_iter(ids.last()), "priority": link, "pushUpstream": pushes });
+            ids.push(service.add_with(&format!("do: echo {link} >>chain; xargs echo saw <chain"), fields));
+        }
+        service.post("/queue/resume", json!({}));
+        service.all_land(&ids);
+        assert_contains(service.output(&ids[5]), "saw 1 2 3 4 5 6\n");
+        assert!(ids.iter().all(|id| !service.output(id).contains("conflict")));
+    }
 }
 
 #[test]

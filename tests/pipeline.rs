@@ -146,7 +146,7 @@ fn a_megabyte_of_prompt_arrives_whole_and_long_feedback_keeps_its_ends() {
     prompt += &"z".repeat((1 << 20) - prompt.len());
     let service = world.serve();
     service.lands(&prompt);
-    assert!(world.landed("first") == prompt);
+    assert!(world.landed("first").ends_with(&format!("\n{prompt}")));
     let rework = world.landed("rework");
     let feedback = rework.strip_suffix(&prompt).expect("the task, whole");
     assert!(feedback.len() < 40_000);

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use chrono::Utc;
 use codeybox_engine::Engine;
 use codeybox_model::{
-    ItemId, WorkItem,
+    ItemId, State, WorkItem,
     request::NewItem,
     settings::{Settings, layers},
 };
@@ -65,7 +65,10 @@ impl Local {
         let (mut events, mut offset, mut shown_wait) = (engine.store.event_signal(), 0, None);
         loop {
             let item = engine.store.read(move |view| view.item(id)).await?;
-            let ended = item.state.is_terminal() && item.holder.is_none() && !item.is_ready();
+            // Nobody can answer or retry here.
+            let ended = (item.state.is_terminal() || item.state == State::NeedsOperatorInput)
+                && item.holder.is_none()
+                && !item.is_ready();
             if ended {
                 engine.shut_down(std::future::pending()).await;
             }

@@ -13,7 +13,7 @@ mod watcher;
 use std::{process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand};
-use commands::{agents, config, demo, doctor, init, queue, run, serve, workers};
+use commands::{agents, config, demo, doctor, init, prompts, queue, run, serve, workers};
 
 /// Runs coding agents in sandboxes, audits their work and lands it.
 #[derive(Parser)]
@@ -43,6 +43,8 @@ enum Command {
     Workers(workers::Arguments),
     /// Check the config, or show the values in force
     Config(config::Arguments),
+    /// Write the planner's and the reviewers' prompts as files to edit
+    Prompts(prompts::Arguments),
 }
 
 async fn execute(command: Command) -> anyhow::Result<ExitCode> {
@@ -56,6 +58,7 @@ async fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Agents(arguments) => agents::execute(arguments).await,
         Command::Workers(arguments) => workers::execute(arguments).await,
         Command::Config(arguments) => config::execute(arguments),
+        Command::Prompts(arguments) => prompts::execute(arguments),
     }
 }
 

@@ -2,10 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use codeybox_model::{Halt, remote::Remote, settings::Project};
+use codeybox_github::Client;
+use codeybox_model::{
+    FailureKind, Halt,
+    remote::Remote,
+    settings::{Auditor, Project},
+};
 use codeybox_runtime::{Command, Role, is_installed};
 
-use crate::{Engine, config::Config, workspace::Workspace};
+use crate::{Engine, config::Config, pull_requests, workspace::Workspace};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Status {
@@ -40,7 +45,8 @@ pub async fn run(engine: &Engine) -> Vec<Check> {
     for project in projects {
         checks.project(project, sandbox.as_ref()).await;
     }
-    let in_use: BTreeSet<_> = projects.iter().map(|project| project.agent.to_ascii_lowercase()).collect();
+    let in_use: BTreeSet<_> =
+        projects.iter().flat_map(Project::named_agents).map(|(_, name)| name.to_ascii_lowercase()).collect();
     for name in config.agents.keys() {
         let first = checks.done.len();
         checks.agent(name, sandbox.as_ref()).await;
@@ -59,6 +65,7 @@ impl Checks<'_> {
     fn note(&mut self, subject: impl Into<String>, found: Result<String, Halt>) {
         let (status, detail) = match &found {
             Ok(detail) => (Status::Ok, detail.as_str()),
+            Err(Halt::Postponed { what, .. }) => (Status::Warning, &*format!("not checked; wait for {what}")),
             Err(halt) => (Status::Problem, halt.message().unwrap_or_default()),
         };
         self.done.push(Check { status, subject: subject.into(), detail: self.config.masker.mask(detail).into() });
@@ -87,17 +94,25 @@ impl Checks<'_> {
     }
 
     async fn project(&mut self, project: &Project, sandbox: Option<&Workspace>) {
-        let (origin, upstream) = (&project.repository_url, self.config.upstreams.get(&project.id));
+        let (origin, upstream) =
+            (&project.repository_url, self.config.upstreams.get(&project.id).map(|upstream| &upstream.remote));
         let subject = format!("project {}", project.id);
-        let separate = upstream.filter(|upstream| upstream.as_str() != origin.as_str());
+        let separate = upstream.filter(|upstream| !upstream.is_same_as(origin));
         let found = self.repository(upstream.filter(|_| separate.is_none()).unwrap_or(origin), Some(project)).await;
         self.note(&subject, found);
         if let Some(upstream) = separate {
             let found = self.repository(upstream, None).await;
             self.note(&subject, found);
         }
-        let setup = project.setup.iter().map(|setup| ("Setup", &setup.argv));
-        for (name, argv) in setup.chain(project.audit.custom.iter().map(|gate| (gate.name.as_str(), &gate.argv))) {
+        if let Some((github, remote)) = self.engine.github(self.config, &project.id).zip(upstream)
+            && let Err(halt) = self.github(&subject, github, remote, project).await
+        {
+            self.note(&subject, Err(halt));
+        }
+        let (setup, auditors) =
+            (project.setup.iter().map(|setup| ("Setup", &setup.argv)), project.audit.auditors(None));
+        let gates = auditors.iter().flatten().filter_map(Auditor::as_gate).chain(project.upstream.verification());
+        for (name, argv) in setup.chain(gates) {
             let program = argv.program();
             // A path into the checkout cannot be looked for without one.
             if let Some(sandbox) = sandbox.filter(|_| is_installed(program)) {
@@ -105,6 +120,39 @@ impl Checks<'_> {
                 self.note(&subject, find(sandbox, program, fix).await.map(|path| format!("{name} runs {path}")));
             }
         }
+    }
+
+    async fn github(
+        &mut self,
+        subject: &str,
+        github: Client<'_>,
+        remote: &Remote,
+        project: &Project,
+    ) -> Result<(), Halt> {
+        let (policy, method) = (github.repository().await?, project.upstream.merge_method.unwrap_or_default());
+        if project.upstream.auto_merge && policy.forbids(method) {
+            return Err(pull_requests::method_forbidden(method));
+        }
+        let base = project.base_branch.clone().or(self.engine.git.list(remote).await?.default_branch(remote)?);
+        let base = base.ok_or(Halt::failed(
+            FailureKind::Configuration,
+            "GitHub has no branch to open a pull request against; push one",
+        ))?;
+        let (status, detail) = match github.demands_up_to_date(&base).await? {
+            true => {
+                (Status::Ok, format!("GitHub takes the token, and merges into {base} only what is up to date with it"))
+            }
+            false => (
+                Status::Warning,
+                format!(
+                    "GitHub takes the token, but shows no rule that pull requests be up to date with {base}, so one could be \
+             merged with commits that no gate saw it with. Require a status check on {base}, and that branches are \
+             up to date before merging"
+                ),
+            ),
+        };
+        self.done.push(Check { status, subject: subject.into(), detail });
+        Ok(())
     }
 
     /// With a `project`, also looks for its base branch.

@@ -1,9 +1,11 @@
 //! Drives work items through the pipeline.
 //!
-//! The [`pool`] hands ready items to [`worker`]s. A worker is a loop over [`phases`], which use [`workspace`]s
-//! and [`project`] repositories. [`recovery`] only puts items back on a state that the same loop can go on from.
+//! The [`pool`] hands ready items to [`worker`]s. A worker is a loop over [`phases`], which run an [`agent`] and
+//! [`auditors`] in [`workspace`]s, on a [`project`]'s repository.
+//! [`recovery`] only puts items back on a state that the same loop can go on from.
 
-mod agent_run;
+mod agent;
+mod auditors;
 pub mod checks;
 pub mod config;
 pub mod crash;
@@ -13,9 +15,10 @@ mod logs;
 mod phases;
 mod pool;
 mod project;
+mod pull_requests;
 mod recovery;
 mod reload;
-mod stuck;
+
 mod upkeep;
 mod worker;
 mod workspace;
@@ -78,6 +81,7 @@ pub struct Parts {
     installation: Installation,
     runtime: Runtime,
     git: Git,
+    github: codeybox_github::Transport,
     gateway: Gateway,
     repositories: Repositories,
     workspaces: Workspaces,
@@ -124,6 +128,7 @@ impl Engine {
             reloaded: Notify::new(),
             runtime,
             git: Git::new((OWNER_VARIABLE, recovery::mark_for_git(&mark))),
+            github: Default::default(),
             gateway: Gateway::default(),
             repositories: Repositories::default(),
             workspaces: Workspaces::new(options.keep_spares),
@@ -148,6 +153,7 @@ impl Engine {
         }
         pool::start(self);
         upkeep::start(self);
+        self.in_background(pull_requests::follow(self.clone()));
     }
 
     /// Completes if the service cannot go on, with the reason.
@@ -237,10 +243,10 @@ impl Engine {
         if item.holder.is_some() || item.state == State::Done {
             return Ok(());
         }
-        let Some((commit, location)) = project::late_landing(self, &item).await else { return Ok(()) };
+        let Some(landed) = project::late_landing(self, &item).await else { return Ok(()) };
         let land = move |edit: &mut codeybox_model::Edit| {
             if edit.holder.is_none() {
-                edit.land(commit, location);
+                edit.land(landed);
             }
         };
         self.store.write(move |transaction| transaction.apply(id, land).map(drop)).await
@@ -248,7 +254,8 @@ impl Engine {
 
     /// An item cannot go on from commits whose repository was deleted.
     pub fn require_repository(&self, item: &WorkItem) -> Result<(), String> {
-        let (path, builds_on_commits) = (self.repository_path(&item.project_id), item.state != State::Queued);
+        let (path, builds_on_commits) =
+            (self.repository_path(&item.project_id), item.state != State::Queued && item.work.is_some());
         match builds_on_commits && !path.exists() {
             true => Err(format!("the item's commits went with {}; start it again from work", path.display())),
             false => Ok(()),

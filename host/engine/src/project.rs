@@ -7,10 +7,22 @@ use std::{
 };
 
 use codeybox_git::{Author, Listing, Repository};
-use codeybox_model::{BranchName, FailureKind, Halt, ObjectId, ProjectId, WorkItem, remote::Remote, settings::Project};
+use codeybox_github::Client;
+use codeybox_model::{
+    BranchName, FailureKind, Halt, ObjectId, ProjectId, WorkItem,
+    item::{Landed, PullRequestState},
+    prompt::library::Library,
+    remote::Remote,
+    settings::{Auditor, Project},
+};
 use tokio::sync::OnceCell;
 
-use crate::{Engine, config::Config, lock};
+use crate::{
+    Engine,
+    config::{self, Config, no_longer_configured},
+    lock, pull_requests,
+    worker::Worker,
+};
 
 /// A cancel waits this long for an upstream to say whether a push arrived.
 const LATE_LANDING_PATIENCE: Duration = Duration::from_secs(20);
@@ -40,6 +52,10 @@ impl Engine {
         self.installation.repositories.join(format!("{project}.git"))
     }
 
+    pub(crate) fn github<'a>(&'a self, config: &'a Config, project: &ProjectId) -> Option<Client<'a>> {
+        Some(Client { transport: &self.github, access: config.upstreams.get(project)?.github.as_ref()? })
+    }
+
     /// Merges into one branch of one project go through this, one at a time.
     pub(crate) fn lane(&self, project: &ProjectId, branch: &BranchName) -> Arc<Lane> {
         lock(&self.repositories.lanes).entry((project.clone(), branch.clone())).or_default().clone()
@@ -48,11 +64,15 @@ impl Engine {
 
 pub struct Site<'a> {
     engine: &'a Engine,
+    config: &'a Config,
+    auditor_profile: Option<String>,
     pub settings: &'a Project,
     pub repository: Arc<Repository>,
     upstream: Option<&'a Remote>,
     /// Where this item's merge is pushed. With none, it lands in the project repository.
     pub push_to: Option<&'a Remote>,
+    /// Set if it is offered there as a pull request.
+    pub github: Option<Client<'a>>,
 }
 
 /// A base branch, freshly fetched.
@@ -67,9 +87,12 @@ pub struct Base {
 
 impl<'a> Site<'a> {
     pub fn of(engine: &'a Engine, config: &'a Config, item: &WorkItem) -> Result<Self, Halt> {
-        let upstream = config.upstreams.get(&item.project_id);
+        let upstream = config.upstreams.get(&item.project_id).map(|upstream| &upstream.remote);
         Ok(Self {
             engine,
+            config,
+            auditor_profile: item.auditor_profile.clone(),
+            github: engine.github(config, &item.project_id).filter(|_| item.push_upstream),
             settings: config.project(&item.project_id)?,
             repository: engine.repository(&item.project_id)?,
             push_to: upstream.filter(|_| item.push_upstream),
@@ -80,10 +103,45 @@ impl<'a> Site<'a> {
     /// The repository that the project comes from, with the upstream's token if they are one and the same.
     pub fn origin(&self) -> &'a Remote {
         let origin = &self.settings.repository_url;
-        self.upstream.filter(|upstream| upstream.as_str() == origin.as_str()).unwrap_or(origin)
+        self.upstream.filter(|upstream| upstream.is_same_as(origin)).unwrap_or(origin)
     }
 
-    pub async fn author(&self) -> Author {
+    pub fn auditors(&self) -> Result<Vec<Auditor>, Halt> {
+        let profile = self.auditor_profile.as_deref();
+        self.settings
+            .audit
+            .auditors(profile)
+            .ok_or_else(|| no_longer_configured("auditor profile", profile.unwrap_or_default()))
+    }
+
+    /// Read afresh for each use, so that an edit applies at once.
+    pub fn prompts(&self) -> Result<Library, Halt> {
+        config::prompts(self.settings).map_err(|error| Halt::failed(FailureKind::Configuration, error))
+    }
+
+    pub fn work_timeout(&self, item: &WorkItem) -> Duration {
+        let usual = self.settings.work_timeout_minutes.unwrap_or(self.config.settings.default_work_timeout_minutes);
+        item.work_timeout_minutes.map_or(usual.0, |minutes| Duration::from_mins(minutes.into()))
+    }
+
+    pub fn agent_label(&self, item: &WorkItem) -> String {
+        self.config.agent(&item.agent).map_or(item.agent.clone(), |agent| agent.label())
+    }
+
+    /// A commit for the worker's item. `kind` begins its subject.
+    pub async fn commit(
+        &self,
+        worker: &Worker,
+        kind: &str,
+        tree: &ObjectId,
+        parents: &[&ObjectId],
+    ) -> Result<ObjectId, Halt> {
+        let item = worker.item();
+        let message = item.commit_message(kind, &self.agent_label(&item));
+        Ok(self.repository.commit(tree, parents, &message, &self.author().await).await?)
+    }
+
+    async fn author(&self) -> Author {
         if let (Some(name), Some(email)) = (&self.settings.git_author_name, &self.settings.git_author_email) {
             return Author { name: name.clone(), email: email.clone() };
         }
@@ -98,7 +156,7 @@ impl<'a> Site<'a> {
         let mut remote = self.upstream.unwrap_or(origin);
         let mut listing = git.list(remote).await?;
         let has_base = branch.map_or(!listing.branches.is_empty(), |name| listing.branches.contains_key(name.as_str()));
-        let seeded = !has_base && remote.as_str() != origin.as_str();
+        let seeded = !has_base && !remote.is_same_as(origin);
         if seeded {
             (remote, listing) = (origin, git.list(origin).await?);
         }
@@ -121,26 +179,44 @@ impl<'a> Site<'a> {
         Ok(Base { branch, tip, landed, listing })
     }
 
-    /// The one of the item's merge commits that is in the history of `tip`, if any is.
-    pub async fn landed_attempt(&self, item: &WorkItem, tip: Option<&ObjectId>) -> Result<Option<ObjectId>, Halt> {
-        let Some(tip) = tip else { return Ok(None) };
+    /// The one of the item's offers that is in the base, whose tip is `tip`, if any is.
+    pub async fn landed(&self, item: &WorkItem, tip: Option<&ObjectId>) -> Result<Option<Landed>, Halt> {
+        let Some(tip) = tip.filter(|_| !item.landing.attempts.is_empty()) else { return Ok(None) };
+        // A squash or a rebase leaves none of our commits in the history.
+        if let Some(github) = self.github
+            && let Some(pull) =
+                pull_requests::find(github, item).await?.map(|pull| pull_requests::describe(&pull, item))
+            && pull.state == PullRequestState::Merged
+        {
+            return pull_requests::landed(pull, item).map(Some);
+        }
         for attempt in item.landing.attempts.iter().rev() {
             if self.repository.is_ancestor(&attempt.commit, tip).await? {
-                return Ok(Some(attempt.commit.clone()));
+                return Ok(Some(self.in_branch(attempt.commit.clone(), base_branch(item)?)));
             }
         }
         Ok(None)
     }
 
-    /// Tells the user where a landed change is.
-    pub fn location(&self, branch: &BranchName) -> String {
-        match self.push_to {
+    /// For a commit that is in the history of `branch`.
+    pub fn in_branch(&self, offered: ObjectId, branch: &BranchName) -> Landed {
+        let location = match self.push_to {
             Some(remote) => format!("pushed to {branch} of {remote}"),
             None => format!("merged into CodeyBox's own {branch}, and not pushed. Get it with: {}", self.pull(branch)),
-        }
+        };
+        Landed { offered, pull_request: None, location }
     }
 
-    pub fn pull(&self, branch: &BranchName) -> String {
+    pub fn push_refused(&self, item: &WorkItem, branch: &BranchName, why: &str) -> Halt {
+        let (remote, pull) = (self.push_to.unwrap_or(self.origin()), self.pull(&item.work_branch));
+        let message = format!(
+            "{remote} refused the push to {branch}: {why}\nThe change is safe. Allow the push and retry, \
+             or get the change with: {pull}"
+        );
+        Halt::failed(FailureKind::Configuration, message)
+    }
+
+    fn pull(&self, branch: &BranchName) -> String {
         let directory = self.repository.directory().to_string_lossy();
         format!("git pull {} {branch}", shlex::try_quote(&directory).unwrap_or_default())
     }
@@ -152,9 +228,9 @@ pub fn base_branch(item: &WorkItem) -> Result<&BranchName, Halt> {
     item.base_branch.as_ref().ok_or_else(missing)
 }
 
-/// The merge commit and its location, if one that was offered has landed. An upstream that cannot be asked counts as
+/// The offer that has landed, if one has. An upstream that cannot be asked counts as
 /// no, since a cancel must work without it; a retry asks again.
-pub async fn late_landing(engine: &Engine, item: &WorkItem) -> Option<(ObjectId, String)> {
+pub async fn late_landing(engine: &Engine, item: &WorkItem) -> Option<Landed> {
     item.landing.attempts.first()?;
     let config = engine.config();
     let ask = async {
@@ -164,7 +240,7 @@ pub async fn late_landing(engine: &Engine, item: &WorkItem) -> Option<(ObjectId,
             Some(_) => [site.fetch_base(Some(branch)).await.ok()?.landed],
             None => site.repository.resolve([Repository::branch_ref(branch)]).await.ok()?,
         };
-        Some((site.landed_attempt(item, tip.as_ref()).await.ok()??, site.location(branch)))
+        site.landed(item, tip.as_ref()).await.ok()?
     };
     tokio::time::timeout(LATE_LANDING_PATIENCE, ask).await.ok()?
 }

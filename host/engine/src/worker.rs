@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use codeybox_model::{Edit, FailureKind, Halt, WorkItem, item::RetryPolicy, text::printable};
+use codeybox_model::{Edit, FailureKind, Halt, WorkItem, audit::Report, item::RetryPolicy, text::printable};
 use codeybox_store::{Lease, Transaction};
 use futures_util::FutureExt;
 use tokio::sync::OwnedMutexGuard;
@@ -105,6 +105,11 @@ impl Worker {
         holds.then_some(()).ok_or(Halt::Fenced)
     }
 
+    pub async fn last_report(&self) -> Result<Option<Report>, Halt> {
+        let id = self.lease.item;
+        Ok(self.engine.store.read(move |view| view.last_report(id)).await?)
+    }
+
     /// Has the item say what it waits for while `wait` runs.
     pub async fn waiting_for<T>(&self, what: String, wait: impl Future<Output = T>) -> Result<T, Halt> {
         self.commit(|edit| edit.wait_for(Some(what))).await?;
@@ -185,8 +190,8 @@ impl Worker {
         let item = self.item();
         if item.cancellation.is_some() && item.state.is_active() && halt != Halt::Shutdown {
             halt = Halt::Cancelled;
-            if let Some((commit, location)) = project::late_landing(&self.engine, &item).await {
-                return self.insist(move |edit| edit.land(commit, location)).await;
+            if let Some(landed) = project::late_landing(&self.engine, &item).await {
+                return self.insist(move |edit| edit.land(landed)).await;
             }
         }
         let halt = halt.map_message(|message| self.config.masker.mask(message).into_owned());

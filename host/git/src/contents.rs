@@ -6,16 +6,9 @@ use codeybox_model::{ObjectId, remote::Remote, text::Excerpt};
 
 use crate::{Error, Repository, Result, parse_id};
 
+pub const HOUSE_RULES: &str = "AGENTS.md";
 const MAX_HOUSE_RULES_BYTES: usize = 128 << 10;
 const MAX_SUBMODULE_DEPTH: usize = 5;
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Contents {
-    /// Parents come before the submodules inside them. Their commits have been fetched.
-    pub submodules: Vec<Submodule>,
-    /// The text of `AGENTS.md`.
-    pub house_rules: Option<String>,
-}
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Submodule {
@@ -25,21 +18,20 @@ pub struct Submodule {
 }
 
 impl Repository {
-    /// `commit` is none in a repository with no commits.
-    pub async fn contents(&self, commit: Option<&ObjectId>, origin: &Remote) -> Result<Contents> {
-        let mut contents = Contents::default();
-        let Some(commit) = commit else { return Ok(contents) };
-        let [rules, modules] =
-            self.resolve(["AGENTS.md", ".gitmodules"].map(|path| format!("{commit}:{path}"))).await?;
-        if modules.is_some() {
-            self.gather_submodules(commit, origin, "", 0, &mut contents.submodules).await?;
+    /// Fetches them too. Parents come before the submodules inside them.
+    pub async fn submodules(&self, commit: Option<&ObjectId>, origin: &Remote) -> Result<Vec<Submodule>> {
+        let mut found = Vec::new();
+        if let Some(commit) = commit {
+            self.gather_submodules(commit, origin, "", 0, &mut found).await?;
         }
-        if rules.is_some() {
-            let call = self.local(["cat-file", "--batch=%(objecttype)", "--follow-symlinks"]);
-            let answer = call.input(format!("{commit}:AGENTS.md\n")).text().await?;
-            contents.house_rules = answer.strip_prefix("blob\n").map(|text| Excerpt::of(text, MAX_HOUSE_RULES_BYTES));
-        }
-        Ok(contents)
+        Ok(found)
+    }
+
+    pub async fn house_rules(&self, commit: Option<&ObjectId>) -> Result<Option<String>> {
+        let Some(commit) = commit else { return Ok(None) };
+        let call = self.local(["cat-file", "--batch=%(objecttype)", "--follow-symlinks"]);
+        let answer = call.input(format!("{commit}:{HOUSE_RULES}\n")).text().await?;
+        Ok(answer.strip_prefix("blob\n").map(|text| Excerpt::of(text, MAX_HOUSE_RULES_BYTES)))
     }
 
     /// The object at each of `paths`, where there is one.

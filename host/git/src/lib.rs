@@ -3,6 +3,7 @@
 //! Host git never runs in a directory that a sandbox could write. [`scripts`] run inside; [`transfer`] checks what
 //! they send out.
 
+mod added_lines;
 mod command;
 mod contents;
 mod diff;
@@ -12,11 +13,12 @@ mod repository;
 pub mod scripts;
 pub mod transfer;
 
+pub use added_lines::AddedLine;
 use codeybox_model::{FailureKind, Halt, ObjectId};
 pub use command::Git;
-pub use contents::{Contents, Submodule};
+pub use contents::Submodule;
 pub use diff::{Diff, FileChange};
-pub use merge::Merge;
+pub use merge::{Conflicts, Merge};
 pub use remote::{Listing, Pushed};
 pub use repository::{Author, RefUpdate, Repository};
 

@@ -1,24 +1,41 @@
-//! Merging without a working tree.
+//! Merging without a working tree, and reading what an agent made of the conflicts.
 
-use codeybox_model::ObjectId;
+use std::collections::BTreeMap;
+
+use codeybox_model::{ObjectId, fence::Conflicted, text::Excerpt};
 
 use crate::{Repository, Result};
 
 const MAX_FILES_NAMED: usize = 20;
+const MAX_MESSAGE_BYTES: usize = 64 << 10;
 
 #[derive(Debug, PartialEq)]
 pub enum Merge {
     /// The merged tree.
     Clean(ObjectId),
-    /// The files in conflict, as a list for people.
-    Conflicts(String),
+    Conflicts(Conflicts),
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Conflicts {
+    /// With markers that are labelled with the two commits' ids.
+    pub tree: ObjectId,
+    pub paths: Vec<String>,
+    /// What git says of each conflict.
+    pub messages: String,
+}
+
+impl std::fmt::Display for Conflicts {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.paths[..self.paths.len().min(MAX_FILES_NAMED)].join(", "))
+    }
 }
 
 impl Repository {
     /// From git 2.43 on, the `merge` attributes in `ours` are honoured.
     pub async fn merge(&self, ours: &ObjectId, theirs: &ObjectId) -> Result<Merge> {
         // Two first commits in an empty repository have no history in common.
-        let flags = ["--write-tree", "--name-only", "--no-messages", "-z", "--allow-unrelated-histories"];
+        let flags = ["--write-tree", "--name-only", "-z", "--allow-unrelated-histories"];
         let output = self
             .local(["-c", &format!("attr.tree={ours}"), "merge-tree"])
             .args(flags)
@@ -30,8 +47,44 @@ impl Repository {
         // Exit code 1 means a conflict or a bad argument; only a conflict comes with a tree.
         match (output.code, fields.next().and_then(|tree| tree.parse().ok())) {
             (Some(0), Some(tree)) => Ok(Merge::Clean(tree)),
-            (Some(1), Some(_)) => Ok(Merge::Conflicts(fields.take(MAX_FILES_NAMED).collect::<Vec<_>>().join(", "))),
+            (Some(1), Some(tree)) => {
+                let paths = fields.by_ref().take_while(|path| !path.is_empty()).map(Into::into).collect();
+                // Each message comes after its paths and its type, and alone ends in a newline.
+                let messages: String = fields.filter(|f| f.starts_with("CONFLICT") && f.ends_with('\n')).collect();
+                let messages = messages.replace(ours.as_str(), "the base").replace(theirs.as_str(), "the task's work");
+                Ok(Merge::Conflicts(Conflicts { tree, paths, messages: Excerpt::of(&messages, MAX_MESSAGE_BYTES) }))
+            }
             _ => Err(output.failure()),
         }
+    }
+
+    /// Each path that differs, and whether its mode does, as it does for a file that is added or deleted.
+    pub async fn changed_paths(&self, from: &ObjectId, to: &ObjectId) -> Result<BTreeMap<String, bool>> {
+        let listing = self.local(["diff-tree", "-r", "-z", from.as_str(), to.as_str()]).output().await?.success()?;
+        let listing = String::from_utf8_lossy(&listing);
+        let fields = Vec::from_iter(listing.split_terminator('\0'));
+        // An entry begins ":100644 100755".
+        Ok(fields
+            .as_chunks()
+            .0
+            .iter()
+            .map(|[entry, path]| ((*path).into(), entry.get(1..7) != entry.get(8..14)))
+            .collect())
+    }
+
+    /// The conflicted files, as git left them and as they are in `resolved`.
+    pub async fn conflicted_files(&self, conflicts: &Conflicts, resolved: &ObjectId) -> Result<Vec<Conflicted>> {
+        let mut files = Vec::new();
+        for path in &conflicts.paths {
+            let (before, after) = tokio::try_join!(self.file(&conflicts.tree, path), self.file(resolved, path))?;
+            files.push(Conflicted { path: path.clone(), before, after });
+        }
+        Ok(files)
+    }
+
+    async fn file(&self, tree: &ObjectId, path: &str) -> Result<Option<Vec<u8>>> {
+        let call = self.local(["cat-file", "-z", "--batch=%(objecttype)"]).input(format!("{tree}:{path}\0"));
+        let answer = call.output().await?.success()?;
+        Ok(answer.strip_prefix(b"blob\n").and_then(|rest| rest.strip_suffix(b"\n")).map(Into::into))
     }
 }

@@ -176,7 +176,7 @@ impl Repository {
         Ok(Some(new))
     }
 
-    /// Moves the remote's branch to `commit`, a child of `expected`, only if it is still at `expected`.
+    /// Moves the remote's branch to `commit`, only if it is still at `expected`.
     pub async fn push(
         &self,
         remote: &Remote,

@@ -27,6 +27,8 @@ pub struct Captured {
     pub tree: Option<ObjectId>,
     /// Why it must not go on a work branch.
     pub objection: Option<String>,
+    /// The text of the file in which an agent says that the task needs no change.
+    pub no_action: Option<String>,
 }
 
 fn too_large() -> Error {
@@ -66,10 +68,10 @@ impl Repository {
 
     /// Checks a capture and stores its objects. `start` is the commit that the turn began at.
     pub async fn import(&self, spool: Spool, start: Option<&ObjectId>, masker: &Masker) -> Result<Captured> {
-        let masker = masker.clone();
+        let searcher = masker.clone();
         let inspected =
-            tokio::task::spawn_blocking(move || inspect(spool.0, &masker)).await.map_err(io::Error::from)?;
-        let Inspected { tree, mut objections, objects, pack } = inspected?;
+            tokio::task::spawn_blocking(move || inspect(spool.0, &searcher)).await.map_err(io::Error::from)?;
+        let Inspected { tree, no_action, mut objections, objects, pack } = inspected?;
         if objects > 0 {
             let store = if objects < SMALLEST_KEPT_PACK { ["unpack-objects", "-q"] } else { ["index-pack", "--stdin"] };
             self.local(store).args(["--strict"]).input_file(pack).text().await?;
@@ -83,6 +85,7 @@ impl Repository {
         let changed = start_tree.as_ref() != Some(&tree);
         Ok(Captured {
             tree: changed.then_some(tree),
+            no_action: no_action.map(|text| masker.mask(&text).into_owned()),
             objection: (!objections.is_empty()).then(|| objections.join("; ")),
         })
     }
@@ -90,6 +93,7 @@ impl Repository {
 
 struct Inspected {
     tree: ObjectId,
+    no_action: Option<String>,
     objections: Vec<String>,
     objects: u32,
     /// Positioned at the start of the pack.
@@ -101,10 +105,11 @@ fn inspect(mut file: File, masker: &Masker) -> Result<Inspected> {
     let damaged = |error: io::Error| Error::Failed(format!("the sandbox sent a damaged capture: {error}"));
     file.rewind()?;
     let mut reader = BufReader::new(file);
-    let (mut tree, mut objections) = (String::new(), Vec::new());
+    let (mut tree, mut no_action, mut objections) = (String::new(), None, Vec::new());
     for line in (&mut reader).take(MAX_HEADER_BYTES).split(b'\n') {
         match String::from_utf8_lossy(&line?).split_once(' ') {
             Some(("tree", id)) => tree = id.into(),
+            Some(("no-action", text)) => no_action = Some(text.into()),
             Some(("lfs", path)) => objections.push(format!(
                 "they put content in {path}, which Git LFS tracks, and writing LFS files is not supported"
             )),
@@ -125,7 +130,7 @@ fn inspect(mut file: File, masker: &Masker) -> Result<Inspected> {
     }
     let mut pack = reader.into_inner();
     pack.seek(SeekFrom::Start(start))?;
-    Ok(Inspected { tree: parse_id(&tree)?, objections, objects, pack })
+    Ok(Inspected { tree: parse_id(&tree)?, no_action, objections, objects, pack })
 }
 
 /// Inflates each object of a pack (gitformat-pack), which must hold only whole trees and blobs.

@@ -178,8 +178,8 @@ pub fn group(item: &WorkItem) -> String {
 }
 
 /// The sentence for an item's `waitingFor`. None while it runs, and once it has ended.
-/// `dependencies` are those that are not met, with their states.
-pub fn waiting_for(item: &WorkItem, dependencies: &[(ItemId, State)], snapshot: &Snapshot) -> Option<String> {
+/// `dependencies` are those that are not met.
+pub fn waiting_for(item: &WorkItem, dependencies: &[WorkItem], snapshot: &Snapshot) -> Option<String> {
     if item.is_ready() {
         return Some(
             admit(item, snapshot).map_or_else(|wait| wait.to_string(), |()| "its turn to be picked up".into()),
@@ -188,11 +188,15 @@ pub fn waiting_for(item: &WorkItem, dependencies: &[(ItemId, State)], snapshot: 
     let unrecorded = match (item.holder, dependencies) {
         // On a full disk a worker cannot record that it is held up.
         (Some(_), _) => snapshot.capacity.disk_low.then(|| Wait::Disk.to_string()),
-        (None, _) if item.state == State::WaitingForAgentResume => {
-            Some(snapshot.pauses.of_agent(&item.agent).map_or("its turn to be picked up".into(), Pause::to_string))
+        (None, _) if let Some(agent) = &item.awaited_agent => {
+            Some(snapshot.pauses.of_agent(agent).map_or("its turn to be picked up".into(), Pause::to_string))
         }
         (None, [_, ..]) if item.state.is_active() => {
-            let named: Vec<_> = dependencies.iter().map(|(id, state)| format!("{} ({state})", id.short())).collect();
+            let name = |parent: &WorkItem| match parent.unmerged_pull_request() {
+                Some(pull) => format!("{} (its pull request is {}: {})", parent.id.short(), pull.state, pull.url),
+                None => format!("{} ({})", parent.id.short(), parent.state),
+            };
+            let named = Vec::from_iter(dependencies.iter().map(name));
             Some(format!("the items that it depends on to be done: {}", named.join(", ")))
         }
         (None, _) => None,

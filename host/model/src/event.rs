@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{BranchName, ItemId, ObjectId, ProjectId, State, Time, WorkItem, WorkerId, network::Destination};
+use crate::{
+    BranchName, ItemId, ObjectId, ProjectId, State, Time, WorkItem, WorkerId, audit::Stage, item::PullRequestState,
+    network::Destination,
+};
 
 /// Serialises as the event's `details`.
 #[derive(Debug, Clone, PartialEq, Serialize, strum::IntoStaticStr)]
@@ -20,6 +23,30 @@ pub enum Event {
     AwaitingAgent { from_state: State, reason: String, retry_from: String },
     #[strum(serialize = "work_item.audit_iteration")]
     AuditIteration { iteration: u32, max_iterations: u32, passed: bool, failed_auditors: Vec<String> },
+    #[strum(serialize = "work_item.needs_operator_input")]
+    AwaitingOperator { from_state: State, waiting_for: String },
+    #[strum(serialize = "work_item.question_asked")]
+    QuestionAsked { question_id: String, question_text: String },
+    #[strum(serialize = "work_item.question_answered")]
+    QuestionAnswered { question_id: String, answer: String, answered_by: String },
+    #[strum(serialize = "work_item.question_dismissed")]
+    QuestionDismissed { question_id: String, reason: Option<String> },
+    #[strum(serialize = "audit.started")]
+    AuditStarted { stage: Stage, auditors: Vec<String> },
+    #[strum(serialize = "audit.findings.emitted")]
+    FindingsEmitted { stage: Stage, iteration: u32, findings: usize, blocking: usize, summary: String },
+    #[strum(serialize = "audit.completed")]
+    AuditCompleted { stage: Stage, iteration: u32, passed: bool },
+    #[strum(serialize = "audit.auditor_timed_out")]
+    AuditorTimedOut { auditor: String },
+    #[strum(serialize = "merge.resolution_rejected")]
+    ResolutionRejected { reason: String },
+    #[strum(serialize = "work_item.pull_request_opened")]
+    PullRequestOpened { number: u64, url: String },
+    #[strum(serialize = "work_item.pull_request_changed")]
+    PullRequestChanged { number: u64, url: String, state: PullRequestState },
+    #[strum(serialize = "upstream.pr_stale_base")]
+    PullRequestStale { number: u64, url: String },
     #[strum(serialize = "merge.started")]
     MergeStarted {},
     #[strum(serialize = "merge.completed")]

@@ -5,12 +5,15 @@
 pub mod admission;
 pub mod audit;
 pub mod event;
+pub mod fence;
 pub mod ids;
 pub mod item;
+pub mod knobs;
 pub mod manifest;
 pub mod network;
 pub mod patch;
 pub mod pause;
+pub mod phase;
 pub mod placement;
 pub mod prompt;
 pub mod recovery;
@@ -18,12 +21,14 @@ pub mod remote;
 pub mod request;
 pub mod secrets;
 pub mod settings;
+pub mod speech;
 pub mod state;
 pub mod stuck;
 pub mod text;
 
 pub use ids::{BranchName, ItemId, ObjectId, ProjectId, SandboxName, TurnId, WorkerId};
 pub use item::{Edit, Failure, FailureKind, Halt, WorkItem};
+pub use phase::Phase;
 pub use state::State;
 
 pub type Time = chrono::DateTime<chrono::Utc>;
@@ -51,6 +56,8 @@ pub enum Refusal {
     /// The request is sound, but the present state does not allow it.
     #[error("{0}")]
     Conflict(String),
+    #[error("the item has open questions; answer or dismiss them first: {}", .0.join(", "))]
+    OpenQuestions(Vec<String>),
     /// What the request builds on no longer exists.
     #[error("{0}")]
     Gone(String),

@@ -41,6 +41,10 @@ pub struct AgentNeeds {
     /// Paths under HOME that hold what the program needs to resume a turn.
     #[serde(default)]
     pub history: Vec<String>,
+    /// The files and directories of a checkout, at any depth, from which the program takes instructions, hooks or
+    /// settings. A reviewer gets the base's, so that the work under review cannot steer it.
+    #[serde(default)]
+    pub steered_by: Vec<String>,
 }
 
 /// A model API that the gateway stands in front of.

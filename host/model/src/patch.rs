@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Edit, Refusal, State,
     item::Attachment,
+    knobs::Knobs,
     request::{Catalog, MAX_MERGE_MINUTES, MAX_WORK_MINUTES, check_capabilities, clamp_minutes, require},
 };
 
@@ -18,6 +19,7 @@ pub struct Patch {
     pub work_timeout_minutes: Option<i64>,
     pub merge_timeout_minutes: Option<i64>,
     pub required_capabilities: Option<Vec<String>>,
+    pub knobs: Option<Knobs>,
     /// This and the next may change after the item has started. The store resolves the names.
     pub depends_on: Option<Vec<String>>,
     pub audit_max_iterations: Option<u32>,
@@ -42,12 +44,14 @@ impl Edit {
         if let Some(agent) = patch.agent {
             self.item.agent = catalog.agent(&agent)?;
             self.set_session(None);
+            self.agent_resumed();
         }
         if let Some(capabilities) = patch.required_capabilities {
             self.item.required_capabilities = check_capabilities(capabilities)?;
         }
         require(patch.audit_max_iterations != Some(0), "auditMaxIterations must be 1 or more")?;
         let item = &mut self.item;
+        item.knobs = patch.knobs.unwrap_or(item.knobs);
         item.audit_max_iterations = patch.audit_max_iterations.or(item.audit_max_iterations);
         item.work_timeout_minutes =
             patch.work_timeout_minutes.map(|m| clamp_minutes(m, MAX_WORK_MINUTES)).or(item.work_timeout_minutes);

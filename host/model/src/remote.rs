@@ -33,6 +33,12 @@ impl Remote {
         &self.address
     }
 
+    /// Forges take an HTTP address with or without `.git`.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|remote| remote.address.trim_end_matches('/').trim_end_matches(".git"));
+        self.address == other.address || (ours == theirs && self.http_origin().is_some())
+    }
+
     pub fn local_path(&self) -> Option<PathBuf> {
         if self.address.starts_with("file://") {
             return Url::parse(&self.address).ok()?.to_file_path().ok();

@@ -8,10 +8,11 @@ use crate::{
     BranchName, Edit, ItemId, Refusal, State, Time, WorkItem,
     event::Event,
     item::{AgentControl, Attachment, ControlAction, Job, Standing, external_ids},
+    knobs::Knobs,
     pause::Scope,
     prompt,
     secrets::Masker,
-    settings::{Project, Settings},
+    settings::{Project, Settings, named},
 };
 
 const MAX_TITLE_CHARS: usize = 200;
@@ -37,6 +38,9 @@ pub struct NewItem {
     pub work_timeout_minutes: Option<i64>,
     pub merge_timeout_minutes: Option<i64>,
     pub audit_max_iterations: Option<u32>,
+    pub auditor_profile: Option<String>,
+    #[serde(default)]
+    pub knobs: Knobs,
     pub external_id: Option<String>,
     #[serde(default)]
     pub external_ids: BTreeMap<String, String>,
@@ -102,7 +106,7 @@ impl Catalog<'_> {
         self.check_no_secret("prompt", text)
     }
 
-    fn check_no_secret(&self, field: &str, text: &str) -> Result<(), Refusal> {
+    pub(crate) fn check_no_secret(&self, field: &str, text: &str) -> Result<(), Refusal> {
         let complaint = format!("{field} contains one of the service's credentials, which no agent may see; remove it");
         require(!self.masker.holds_known(text.as_bytes()), complaint)
     }
@@ -111,6 +115,14 @@ impl Catalog<'_> {
 impl Project {
     pub fn top_priority(&self) -> i32 {
         self.max_priority.unwrap_or(MAX_PRIORITY).clamp(-MAX_PRIORITY, MAX_PRIORITY)
+    }
+
+    fn auditor_profile(&self, name: &str) -> Result<String, Refusal> {
+        named(&self.audit.profiles, name).map(|(name, _)| name.clone()).ok_or_else(|| Refusal::Unknown {
+            what: "auditor profile",
+            name: crate::text::cut(name, 80).into(),
+            available: self.audit.profiles.keys().cloned().collect(),
+        })
     }
 
     pub fn check_priority(&self, priority: i32) -> Result<(), Refusal> {
@@ -184,6 +196,8 @@ impl NewItem {
             work_timeout_minutes: self.work_timeout_minutes.map(|minutes| clamp_minutes(minutes, MAX_WORK_MINUTES)),
             merge_timeout_minutes: clamp_minutes(self.merge_timeout_minutes.unwrap_or(60), MAX_MERGE_MINUTES),
             audit_max_iterations: self.audit_max_iterations,
+            auditor_profile: self.auditor_profile.map(|name| project.auditor_profile(&name)).transpose()?,
+            knobs: self.knobs,
             state: State::Queued,
             created_at: now,
             updated_at: now,
@@ -197,6 +211,9 @@ impl NewItem {
             standing: Standing::Outside,
             counted: false,
             budget_deferred: false,
+            awaited_agent: None,
+            plan: None,
+            questions: Vec::new(),
             turn: None,
             work: None,
             audit: Default::default(),

@@ -74,8 +74,12 @@ impl State {
         )
     }
 
+    pub fn is_success(self) -> bool {
+        matches!(self, Self::Done | Self::NoActionRequired)
+    }
+
     pub fn is_terminal(self) -> bool {
-        self.is_failure() || matches!(self, Self::Done | Self::Cancelled | Self::NoActionRequired)
+        self.is_failure() || self.is_success() || self == Self::Cancelled
     }
 
     /// A worker can take the item on from here.

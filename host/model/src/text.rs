@@ -2,9 +2,21 @@
 
 use std::borrow::Cow;
 
+use serde_json::Value;
+
 /// At most the first `bytes` of `text`, ending on a whole character.
 pub fn cut(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
+}
+
+pub fn cut_chars(text: &str, chars: usize) -> &str {
+    text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
+}
+
+/// A field of JSON that a model wrote, in whatever letter case. Null if there is none.
+pub(crate) fn field<'a>(object: &'a Value, name: &str) -> &'a Value {
+    let mut fields = object.as_object().into_iter().flatten();
+    fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or(&Value::Null, |(_, value)| value)
 }
 
 /// Control characters other than newline and tab, and those that reorder text.

@@ -21,11 +21,13 @@ pub struct ApiError {
     hint: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     available: Option<Vec<String>>,
+    #[serde(rename = "openQuestions", skip_serializing_if = "Option::is_none")]
+    open_questions: Option<Vec<String>>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, error: impl Into<String>) -> Self {
-        Self { status, retry_after: None, error: error.into(), hint: None, available: None }
+        Self { status, retry_after: None, error: error.into(), hint: None, available: None, open_questions: None }
     }
 
     pub fn bad_request(error: impl Into<String>) -> Self {
@@ -64,6 +66,9 @@ impl From<Refusal> for ApiError {
             Refusal::Unknown { available, .. } => Self { available: Some(available), ..Self::bad_request(message) },
             Refusal::NotFound(_) => Self::new(StatusCode::NOT_FOUND, message),
             Refusal::Conflict(_) => Self::new(StatusCode::CONFLICT, message),
+            Refusal::OpenQuestions(open) => {
+                Self { open_questions: Some(open), ..Self::new(StatusCode::CONFLICT, message) }
+            }
             Refusal::Gone(_) => Self::new(StatusCode::PRECONDITION_FAILED, message),
         }
     }

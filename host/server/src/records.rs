@@ -31,8 +31,8 @@ impl Records {
         let (mut unmet, mut depends_on_external_ids) = (Vec::new(), BTreeMap::new());
         for id in &item.depends_on {
             let parent = view.item(*id)?;
-            unmet.extend(item.unmet_dependencies.contains(id).then_some((*id, parent.state)));
             depends_on_external_ids.insert(*id, parent.external_id().cloned());
+            unmet.extend(item.unmet_dependencies.contains(id).then_some(parent));
         }
         let snapshot = match item.is_ready() || item.state.is_parked() {
             true => view.snapshot(self.capacity.clone(), &self.config.settings, [&item.project_id], Utc::now())?,

@@ -66,7 +66,7 @@ impl Transaction<'_> {
         self.apply(id, |edit| edit.set_dependencies(all, unmet))
     }
 
-    /// Returns the parents, and those of them that are not done.
+    /// Returns the parents, and those of them whose changes are not in the base.
     pub(crate) fn link_dependencies(
         &mut self,
         item: &WorkItem,
@@ -82,14 +82,19 @@ impl Transaction<'_> {
         let (mut all, mut unmet) = (Vec::new(), Vec::new());
         for name in names {
             let id = name.parse().map_or_else(|_| self.by_external_id(&item.project_id, name), |id| Ok(Some(id)))?;
-            let sql = "SELECT state FROM work_items WHERE id = ?1";
-            let state = id.map(|id| self.sql.first(sql, [text(id)], |row| row.text::<State>(0))).transpose()?;
-            let (Some(id), Some(Some(state))) = (id, state) else {
+            let sql = "SELECT record FROM work_items WHERE id = ?1";
+            let parent = id.map(|id| self.sql.first(sql, [text(id)], |row| row.json::<WorkItem>(0))).transpose()?;
+            let Some(parent) = parent.flatten() else {
                 return invalid(format!("dependsOn: there is no work item {:?}", cut(name, 80)));
             };
-            if !all.contains(&id) {
-                all.push(id);
-                unmet.extend((state != State::Done).then_some(id));
+            if !all.contains(&parent.id) {
+                all.push(parent.id);
+                unmet.extend((!parent.is_in_base()).then_some(parent.id));
+            }
+            // One that nothing waited for is asked about only seldom.
+            if parent.state == State::Done && !parent.is_in_base() {
+                let now = self.now;
+                self.apply(parent.id, |edit| edit.check_pull_request_at(Some(now)))?;
             }
         }
         if !all.is_empty() && self.leads_back_to(item.id, &all)? {

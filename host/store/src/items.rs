@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use codeybox_model::{
-    BranchName, Edit, ItemId, ProjectId, Refusal, State, WorkItem, WorkerId, admission, audit::Report, item::Attachment,
+    BranchName, Edit, ItemId, ProjectId, Refusal, State, Time, WorkItem, WorkerId, admission, item::Attachment,
 };
 
 use crate::{
@@ -33,6 +33,12 @@ pub struct Filter {
     pub states: Vec<State>,
     /// Only items older than the one with this sequence number.
     pub before: Option<i64>,
+}
+
+/// An item as it stood before a change.
+pub(crate) struct Before {
+    state: State,
+    was_in_base: bool,
 }
 
 impl View<'_> {
@@ -99,9 +105,10 @@ impl View<'_> {
         Ok(prompt.unwrap_or_default())
     }
 
-    pub fn last_report(&self, id: ItemId) -> Result<Option<Report>> {
-        let sql = "SELECT report FROM audit_reports WHERE item_id = ?1 ORDER BY sequence DESC LIMIT 1";
-        self.sql.first(sql, [text(id)], |row| row.json(0))
+    /// Items that are done, and whose pull requests are due to be asked about.
+    pub fn pull_requests_due(&self, now: Time, limit: u32) -> Result<Vec<WorkItem>> {
+        let sql = "SELECT record FROM work_items WHERE check_at <= ?1 ORDER BY check_at LIMIT ?2";
+        self.sql.all(sql, [time(now), int(limit)], |row| row.json(0))
     }
 
     pub fn history(&self, id: ItemId) -> Result<Option<Vec<u8>>> {
@@ -123,8 +130,8 @@ impl Transaction<'_> {
         let fixed = [text(&edit.project_id), text(&edit.work_branch)];
         self.sql.execute(
             "INSERT INTO work_items (id, state, holder, ready_group, priority, queue_position, wake_at, sandbox,
-             standing, awaited_agent, record, project_id, work_branch)
-             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13)",
+             standing, awaited_agent, check_at, record, project_id, work_branch)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)",
             columns(&edit)?.into_iter().chain(fixed),
         )?;
         self.count(edit.state, 1)?;
@@ -136,9 +143,9 @@ impl Transaction<'_> {
     pub fn edit<T>(&mut self, id: ItemId, change: impl FnOnce(&mut Edit) -> Result<T>) -> Result<(WorkItem, T)> {
         let (before, item, result) = self.edit_alone(id, change)?;
         match item.state {
-            State::Done if before != State::Done => self.release_dependents(id)?,
+            State::Done if item.is_in_base() && !before.was_in_base => self.release_dependents(id)?,
             // Cancelling an item that had already failed only closes it.
-            State::Cancelled if !before.is_terminal() => self.cancel_dependents(id)?,
+            State::Cancelled if !before.state.is_terminal() => self.cancel_dependents(id)?,
             _ => {}
         }
         Ok((item, result))
@@ -153,19 +160,19 @@ impl Transaction<'_> {
         Ok(self.edit(id, change)?.0)
     }
 
-    /// Also returns the state before.
     pub(crate) fn edit_alone<T>(
         &mut self,
         id: ItemId,
         change: impl FnOnce(&mut Edit) -> Result<T>,
-    ) -> Result<(State, WorkItem, T)> {
+    ) -> Result<(Before, WorkItem, T)> {
         let mut edit = Edit::new(self.item(id)?, self.now);
         let (state, holder, counted, standing) = (edit.state, edit.holder, edit.counted, edit.standing);
+        let was_in_base = edit.is_in_base();
         let result = change(&mut edit)?;
         edit.conclude();
         self.sql.execute(
             "UPDATE work_items SET state = ?2, holder = ?3, ready_group = ?4, priority = ?5, queue_position = ?6,
-             wake_at = ?7, sandbox = ?8, standing = ?9, awaited_agent = ?10, record = ?11 WHERE id = ?1",
+             wake_at = ?7, sandbox = ?8, standing = ?9, awaited_agent = ?10, check_at = ?11, record = ?12 WHERE id = ?1",
             columns(&edit)?,
         )?;
         let item = self.save_side_effects(edit)?;
@@ -180,7 +187,7 @@ impl Transaction<'_> {
         if let Some(worker) = holder.filter(|_| item.holder != holder) {
             self.deregister(worker, id)?;
         }
-        Ok((state, item, result))
+        Ok((Before { state, was_in_base }, item, result))
     }
 
     fn count(&mut self, state: State, change: i32) -> Result<()> {
@@ -221,7 +228,7 @@ impl Transaction<'_> {
     }
 }
 
-fn columns(item: &WorkItem) -> Result<[Param; 11]> {
+fn columns(item: &WorkItem) -> Result<[Param; 12]> {
     Ok([
         text(item.id),
         text(item.state),
@@ -232,7 +239,8 @@ fn columns(item: &WorkItem) -> Result<[Param; 11]> {
         nullable(item.wake_at.map(time)),
         nullable(item.sandbox().map(|sandbox| text(&sandbox.name))),
         nullable(standing_of(item).map(text)),
-        nullable((item.state == State::WaitingForAgentResume).then(|| text(&item.agent))),
+        nullable(item.awaited_agent.as_ref().map(text)),
+        nullable(item.unmerged_pull_request().and_then(|pull| pull.check_at).map(time)),
         json(item)?,
     ])
 }

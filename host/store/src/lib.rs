@@ -10,6 +10,7 @@ mod idempotency;
 mod items;
 mod pauses;
 mod queue;
+mod reports;
 mod sandboxes;
 mod sql;
 mod upkeep;

@@ -5,13 +5,14 @@
 use std::{collections::HashMap, path::Path};
 
 use codeybox_model::{
-    BranchName, Edit, FailureKind, Halt, ItemId, ObjectId, SandboxName, State, TurnId, WorkItem, WorkerId,
-    audit::{Finding, Report},
-    item::{RetryPolicy, SandboxRef},
+    Edit, FailureKind, Halt, ItemId, ObjectId, SandboxName, State, TurnId, WorkItem, WorkerId,
+    audit::{Finding, Report, Severity, Stage, Trend},
+    item::{AuditLimits, Edits, Landed, RetryPolicy, SandboxRef},
     recovery::{Evidence, ProcessIdentity, Worker, resume_state},
     request::{Catalog, NewItem},
     secrets::Masker,
-    settings::Settings,
+    settings::{AuditorKind, Settings},
+    speech::Asked,
 };
 use codeybox_store::{Error, Lease, Recruit, Store};
 use fastrand::Rng;
@@ -42,11 +43,27 @@ struct Simulation {
     seen: HashMap<&'static str, u32>,
 }
 
+fn edits() -> Edits {
+    Edits { commit: Some(ObjectId::empty_tree()), ..Edits::default() }
+}
+
 fn save_edits(edit: &mut Edit) {
     if edit.sandbox().is_some() {
-        edit.save_checkpoint(Some(ObjectId::empty_tree()), None, Some(vec![1]));
+        edit.save_checkpoint(edits(), Some(vec![1]));
         edit.forget_sandbox();
     }
+}
+
+fn report(stage: Stage, chance: u8) -> Report {
+    let mut report = Report::new(stage, None, Some(ObjectId::empty_tree()), Severity::Error);
+    match chance {
+        ..5 => {
+            report.add("gate", AuditorKind::Shell, vec![Finding::error("gate", "failed".into(), String::new())]);
+        }
+        5 => report.add_silent("reviewer", String::new()),
+        _ => {}
+    }
+    report
 }
 
 /// What a worker would commit next.
@@ -62,8 +79,9 @@ fn next_step(edit: &mut Edit, mut random: Rng, policy: &RetryPolicy) {
             let halts = [
                 Halt::failed(FailureKind::Agent, "x"),
                 Halt::Transient("x".into()),
-                Halt::Quota { message: "x".into(), resets_at: None },
+                Halt::Quota { agent: "a".into(), message: "x".into(), resets_at: None },
                 Halt::DiskFull("x".into()),
+                Halt::Postponed { what: "x".into(), until: chrono::Utc::now() },
                 Halt::Shutdown,
             ];
             // Capture sometimes fails, and the sandbox must then stay on the record.
@@ -72,29 +90,47 @@ fn next_step(edit: &mut Edit, mut random: Rng, policy: &RetryPolicy) {
             }
             edit.halt(random.choice(halts).unwrap(), policy);
         }
-        (State::Queued, _) if edit.current_turn().is_some() => edit.advance(State::Working),
-        (State::Queued, _) => {
-            edit.begin_work(TurnId::random(), BranchName::main(), None);
+        (State::Queued, 1..4) => edit.advance(edit.next_planning_state().unwrap_or(State::PlanApproved)),
+        (State::Planning, _) => edit.submit_plan("plan".into(), 1),
+        (State::PlanReview, chance) => edit.complete_plan_review(report(Stage::Plan, chance), 2),
+        (State::Queued | State::PlanApproved, _) => {
+            if edit.current_turn().is_none() {
+                edit.begin_work(TurnId::random(), None);
+            }
             edit.advance(State::Working);
+        }
+        (State::ReworkingForConflict, _) if edit.current_turn().is_none() => {
+            edit.begin_resolution(TurnId::random(), commit.clone(), commit)
         }
         (State::Reworking, _) if edit.current_turn().is_none() => {
             edit.begin_rework(TurnId::random(), edit.work.clone().unwrap())
         }
-        (State::Working | State::Reworking, _) if edit.sandbox().is_none() => {
+        (State::Working | State::Reworking | State::ReworkingForConflict, _) if edit.sandbox().is_none() => {
             edit.agent_starts_in(SandboxRef { provider: "p".into(), name: SandboxName::random(0) });
         }
-        (State::Working | State::Reworking, _) => edit.complete_turn(Some(commit)),
+        (State::Working | State::Reworking, 1) => {
+            edit.note_question(Asked { id: format!("q{}", random.u8(..)), text: "?".into() })
+        }
+        (State::Working | State::Reworking, _) => edit.complete_turn(edits()),
+        (State::ReworkingForConflict, 1..6) => edit.reject_resolution("x".into(), 2),
+        (State::ReworkingForConflict, _) => edit.accept_resolution(edit.work.clone().unwrap()),
         (State::WorkComplete, _) => edit.advance(State::Auditing),
         (State::Auditing, chance) => {
-            let findings = Vec::from_iter((chance < 5).then(|| Finding::error("gate", "failed".into(), String::new())));
-            edit.complete_audit(Report { iteration: 0, commit, after_merge: false, findings }, 2);
+            let trend =
+                random.choice([Trend::First, Trend::Changing, Trend::Standing, Trend::BrokenBase("gate".into())]);
+            edit.complete_audit(
+                report(Stage::Work, chance),
+                trend.unwrap(),
+                AuditLimits { max_iterations: 2, empty_rework_retries: 1 },
+            );
         }
+        (State::Merging, 1..5) => edit.advance(State::ReworkingForConflict),
         (State::AuditPassed, _) => edit.advance(State::Merging),
         (State::Merging, _) => edit.complete_merge(commit),
         (State::Merged, _) => edit.begin_push(),
         (_, 1) => edit.halt(Halt::PushFailed("x".into()), policy),
         (_, 2) => edit.lose_race(),
-        _ => edit.land(commit, String::new()),
+        _ => edit.land(Landed { offered: commit, pull_request: None, location: String::new() }),
     }
 }
 
@@ -202,6 +238,9 @@ impl Simulation {
         if self.random.u8(..4) == 0 {
             let cancelled = self.store.write(move |t| t.edit(id, |edit| Ok(edit.cancel(None)?))).await;
             assert_eq!(cancelled.is_err(), self.expected(id).done);
+        } else if let Some(question) = self.item(id).await.open_questions().pop() {
+            self.store.write(move |t| t.edit(id, |edit| Ok(edit.dismiss_question(&question, None)?))).await.unwrap();
+            self.note("question");
         } else if self.store.write(move |t| t.edit(id, |edit| Ok(edit.retry(None)?))).await.is_ok() {
             self.expected(id).recoveries = 0;
         }
@@ -221,8 +260,9 @@ impl Simulation {
                 (item.holder, item.retries.recoveries, item.state == State::Done),
                 (expected.holder.map(|lease| lease.worker), expected.recoveries, expected.done)
             );
-            let will_move =
-                item.holder.is_some() || item.is_ready() || (item.wake_at.is_some() && item.waiting_for.is_some());
+            let will_move = item.holder.is_some()
+                || item.is_ready()
+                || ((item.wake_at.is_some() || item.state == State::NeedsOperatorInput) && item.waiting_for.is_some());
             assert_eq!(
                 will_move,
                 !item.state.is_terminal() || item.sandbox().is_some() || item.holder.is_some(),
@@ -258,7 +298,7 @@ impl Simulation {
         self.drain().await;
     }
 
-    /// Once the faults stop, every item ends, and its events tell its story without a gap.
+    /// Once the faults stop, every item ends or asks for a person, and its events tell its story without a gap.
     async fn drain(&mut self) {
         loop {
             while let Some(lease) = self.items.iter().find_map(|(_, expected)| expected.holder) {
@@ -278,7 +318,7 @@ impl Simulation {
                 }
             }
             let last = self.item(id).await.state;
-            assert!(last.is_terminal() && state == last.to_string());
+            assert!((last.is_terminal() || last == State::NeedsOperatorInput) && state == last.to_string());
             self.note(if last == State::Done { "done" } else { "not done" });
         }
     }
@@ -306,7 +346,7 @@ async fn no_fault_loses_doubles_or_stalls_an_item() {
         simulation.run(&database).await;
         seen = simulation.seen;
     }
-    for what in ["zombie write", "late heartbeat", "duplicate reaper", "recovered", "abandoned", "done"] {
+    for what in ["zombie write", "late heartbeat", "duplicate reaper", "recovered", "abandoned", "question", "done"] {
         assert!(seen.contains_key(what), "no run had a {what}: {seen:?}");
     }
 }

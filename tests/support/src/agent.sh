@@ -1,9 +1,25 @@
-# The scripted agent. It runs the prompt's lines that start with "do: ", or on a rework those that start with "fix: ".
+# The scripted agent. It runs the lines of its prompt that start with its phase's word, such as "do: ".
 await() {
     echo "awaiting $1"
     until [ -e "$SIGNALS/$1" ]; do sleep 0.02; done
 }
-PROMPT=$HOME/prompt mode=do
+ask() { echo "<codeybox-question id=\"$1\">$2</codeybox-question>"; }
+verdict() { if [ "$mode" = review ]; then cat >audit/result.json; else cat; fi; }
+approve() { echo '{"passed": true, "findings": []}' | verdict; }
+object() {
+    printf '{"passed": false, "findings": [{"severity": "%s", "title": "%s", "description": "Why.", "location": "file:1"}]}\n' \
+        "$1" "$2" | verdict
+}
+keep_both() { sed -i '/^[<=>]\{7\}/d' "$@"; }
+
+case $CODEYBOX_PHASE in
+planning) mode=plan ;;
+plan_review) mode=vet ;;
+work) mode=do ;;
+rework) mode=fix ;;
+audit) mode=review ;;
+merge) mode=resolve ;;
+esac
+PROMPT=$HOME/prompt
 cat >"$PROMPT"
-grep -q '^## .* (Error): ' "$PROMPT" && mode=fix
 eval "$(sed -n "s/^$mode: //p" "$PROMPT")"

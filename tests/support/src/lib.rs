@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod crashes;
+mod github;
 mod servers;
 mod service;
 mod world;
@@ -12,6 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub use github::*;
 pub use serde_json::{Value, json};
 pub use servers::*;
 pub use service::*;
@@ -41,6 +43,13 @@ pub fn assert_contains(text: impl Display, part: &str) {
 
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+/// For each entry of a list, these fields of it with spaces between.
+pub fn each(list: &Value, fields: &[&str]) -> Vec<String> {
+    let show = |value: &Value| value.as_str().map_or(value.to_string(), Into::into);
+    let line = |entry: &Value| Vec::from_iter(fields.iter().map(|field| show(&entry[field]))).join(" ");
+    list.as_array().unwrap().iter().map(line).collect()
 }
 
 pub fn time_of(value: &Value) -> chrono::DateTime<chrono::Utc> {

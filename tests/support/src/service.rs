@@ -172,7 +172,10 @@ impl Service {
     /// Waits for the item to end, which it must do in `state`, and returns its record.
     #[track_caller]
     pub fn ends(&self, id: &str, state: &str) -> Value {
-        self.events(id).for_each(drop);
+        let is_stranded = |event: &Value| {
+            event["eventType"] == "work_item.needs_operator_input" && self.item(id)["state"] == "NeedsOperatorInput"
+        };
+        self.events(id).find(is_stranded);
         let mut item = self.item(id);
         item["prompt"].take();
         assert_eq!(
@@ -182,6 +185,16 @@ impl Service {
             self.get_text(&format!("/workitems/{id}/stdout-tail")),
             self.log()
         );
+        item
+    }
+
+    /// Waits for the item to need an operator, which it must for this reason, and returns its record.
+    #[track_caller]
+    pub fn parks(&self, id: &str, why: &str) -> Value {
+        let rests = |item: &Value| item["lastError"].is_string() || item["state"] == "Done";
+        let item = eventually("the item to rest", || Some(self.item(id)).filter(rests));
+        assert_eq!(item["state"], "NeedsOperatorInput", "{item:#}\n{}", self.output(id));
+        assert_contains(text(&item["lastError"]), why);
         item
     }
 

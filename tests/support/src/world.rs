@@ -98,10 +98,17 @@ impl World {
         &mut self.config["Projects"][0]
     }
 
+    pub fn auditor(&mut self, auditor: Value) {
+        let list = &mut self.project()["Audit"]["Custom"];
+        *list = list.as_array().into_iter().flatten().cloned().chain([auditor]).collect();
+    }
+
     pub fn gate(&mut self, name: &str, script: &str) {
-        let gates = &mut self.project()["Audit"]["Custom"];
-        let gate = json!({ "Kind": "shell", "Name": name, "Argv": ["sh", "-c", script] });
-        *gates = gates.as_array().into_iter().flatten().cloned().chain([gate]).collect();
+        self.auditor(json!({ "Kind": "shell", "Name": name, "Argv": ["sh", "-c", script] }));
+    }
+
+    pub fn reviewer(&mut self, name: &str) {
+        self.auditor(json!({ "Kind": "llm", "Name": name, "ReviewFocus": format!("The focus of {name}.") }));
     }
 
     /// A second project, on the same upstream.

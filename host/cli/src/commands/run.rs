@@ -110,6 +110,7 @@ async fn open(arguments: &Arguments, repository: &UserRepository, branch: &str) 
         "RepositoryUrl": repository.root.to_string_lossy(),
         "BaseBranch": branch,
         "Agent": agent,
+        "AllowAgentQuestions": false,
         "GitAuthorName": name,
         "GitAuthorEmail": email,
         "Setup": detect::propose(repository).setup.filter(|_| !arguments.no_setup),
@@ -162,6 +163,11 @@ fn conclude(item: &WorkItem, branch: Option<&str>) -> Result<ExitCode> {
     match (item.state, branch) {
         (State::Done, Some(branch)) => {
             terminal::labelled(terminal::GOOD, "Done.", &format!(" The result is on branch {branch}"))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        (State::NoActionRequired, _) => {
+            let reason = item.failure.as_ref().map_or("", |failure| &failure.message);
+            terminal::labelled(terminal::GOOD, "Done.", &format!(" The agent found {reason}"))?;
             return Ok(ExitCode::SUCCESS);
         }
         (_, Some(branch)) => {

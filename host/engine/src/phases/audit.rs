@@ -1,79 +1,71 @@
-//! WorkComplete → Auditing → AuditPassed, Reworking or AuditFailed.
+//! WorkComplete → Auditing → AuditPassed, Reworking, NeedsOperatorInput or AuditFailed.
 
 use codeybox_model::{
-    Halt, ObjectId, State, WorkItem,
-    audit::{Finding, Report},
-    network::Policy,
-    settings::{Activity, Auditor},
+    Edit, Halt, State, WorkItem,
+    audit::{Outcome, Report, Stage},
+    item::{AuditLimits, Work},
+    settings::AuditorKind,
 };
 
-use crate::{
-    crash::{self, Point},
-    project::Site,
-    worker::{Worker, within},
-    workspace::{self, Prepared, Target, Tool, Workspace},
-};
+use super::merge::{self, Combined};
+use crate::{auditors, project::Site, worker::Worker};
 
 pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem) -> Result<(), Halt> {
     let Some(work) = &item.work else { return worker.commit(|edit| edit.advance(State::Queued)).await };
     worker.commit(|edit| edit.advance(State::Auditing)).await?;
-    let report = check(worker, site, work.base.as_ref(), &work.tip, false).await?;
-    let max_iterations = max_iterations(site, &item);
-    worker.commit(move |edit| edit.complete_audit(report, max_iterations)).await
+    let previous = worker.last_report().await?.filter(|last| item.audit.iterations > 0 && !last.passed());
+    let stage = if item.audit.passed.as_ref().is_some_and(|tip| *tip != work.tip) { Stage::Merge } else { Stage::Work };
+    let listed = &site.auditors()?;
+    let mut report = match &previous {
+        // Asking a reviewer again about the very same commit would only be rolling dice for a pass.
+        Some(last) if item.audit.empty_reworks > 0 && failed_review(last) => Report { stage, ..last.clone() },
+        _ => auditors::run(worker, site, listed, stage, work, previous.as_ref()).await?,
+    };
+    let mut newer = None;
+    if report.blocking().any(|finding| finding.fails_on_base == Some(true)) {
+        newer = on_newer_base(worker, site, &item, work).await?;
+    }
+    if let Some(newer) = &newer {
+        worker.heading("Auditing again: the base that fails has moved on since");
+        report = auditors::run(worker, site, listed, stage, newer, None).await?;
+    }
+    conclude(worker, site, report, previous.as_ref(), newer).await
 }
 
-pub fn max_iterations(site: &Site, item: &WorkItem) -> u32 {
-    item.audit_max_iterations.unwrap_or(site.settings.audit.max_iterations)
+fn failed_review(report: &Report) -> bool {
+    report.with_outcome(Outcome::Failed).any(|run| run.kind == AuditorKind::Llm)
 }
 
-/// Runs the project's gates on `commit`, in a workspace that no agent has touched.
-pub async fn check(
+/// The work merged with the base as it is now, if that has moved and merges cleanly.
+async fn on_newer_base(worker: &Worker, site: &Site<'_>, item: &WorkItem, work: &Work) -> Result<Option<Work>, Halt> {
+    let base = site.fetch_base(item.base_branch.as_ref()).await?;
+    match (merge::combine(site, &base, work).await?, &base.tip) {
+        (Combined::Clean(tree), Some(tip)) if base.tip != work.base => {
+            Ok(Some(merge::with_base(worker, site, work, tip, &tree).await?))
+        }
+        _ => Ok(None),
+    }
+}
+
+/// Records a round. `caught_up` is the commit that it looked at, where that is not yet on the work branch.
+pub async fn conclude(
     worker: &Worker,
     site: &Site<'_>,
-    base: Option<&ObjectId>,
-    commit: &ObjectId,
-    after_merge: bool,
-) -> Result<Report, Halt> {
-    let target = Target { base, head: Some(commit), files: Some(commit) };
-    let Prepared { workspace, setup_failure, .. } =
-        workspace::prepare(worker, site, Activity::AuditTool, target).await?;
-    let limit = site.settings.audit.per_iteration_timeout_minutes.0;
-    let findings = match setup_failure {
-        Some(finding) => vec![finding],
-        None => {
-            within(limit, "the audit", "Audit.PerIterationTimeoutMinutes", run_gates(worker, site, &workspace)).await?
-        }
+    report: Report,
+    previous: Option<&Report>,
+    caught_up: Option<Work>,
+) -> Result<(), Halt> {
+    let limits = AuditLimits {
+        max_iterations: worker.item().audit_max_iterations.unwrap_or(site.settings.audit.max_iterations),
+        empty_rework_retries: worker.config.settings.pipeline_tuning.empty_rework_escalation_retries,
     };
-    crash::at(Point::GatesRan);
-    if let Some(finding) = findings.first().filter(|_| worker.engine.installation.disk_low()) {
-        return Err(Halt::DiskFull(format!("gate {} {}", finding.auditor, finding.title)));
+    if let Some(work) = &caught_up {
+        merge::move_work_branch(worker, site, &work.tip).await?;
     }
-    Ok(Report { iteration: 0, commit: commit.clone(), after_merge, findings })
-}
-
-async fn run_gates(worker: &Worker, site: &Site<'_>, workspace: &Workspace) -> Result<Vec<Finding>, Halt> {
-    let (audit, settings, mut findings) = (&site.settings.audit, &worker.config.settings, Vec::new());
-    let allowed = settings.allowed_hosts(site.settings, Activity::AuditTool).unwrap_or_default();
-    for (index, Auditor { name, argv, .. }) in audit.custom.iter().enumerate() {
-        if index > 0 {
-            // A gate may have rewritten files, and the next one must judge the commit.
-            workspace.settle().await?;
-        }
-        crash::at(Point::BeforeGate);
-        let tool = Tool {
-            name,
-            argv,
-            activity: Activity::AuditTool,
-            policy: Policy::default().and_named(allowed),
-            limit: settings.pipeline_tuning.auditor_absolute_timeout.0,
-        };
-        worker.heading(&format!("Auditing: {name}"));
-        let verdict = workspace.run_tool(worker, tool).await?;
-        worker.heading(&format!("{name} {}", verdict.finding.as_ref().map_or("passed", |finding| &finding.title)));
-        findings.extend(verdict.finding);
-        if audit.stop_on_first_failure && !findings.is_empty() {
-            break;
-        }
-    }
-    Ok(findings)
+    let trend = report.trend(previous);
+    let record = move |edit: &mut Edit| {
+        caught_up.into_iter().for_each(|work| edit.catch_up(work));
+        edit.complete_audit(report, trend, limits);
+    };
+    worker.commit(record).await
 }

@@ -4,9 +4,9 @@ use std::fmt::Display;
 
 use codeybox_git::RefUpdate;
 use codeybox_model::{
-    Edit, Halt, ItemId, ObjectId,
+    Edit, Halt, ItemId,
     event::Event,
-    item::{SandboxRef, Turn},
+    item::{Edits, SandboxRef, Turn},
 };
 use codeybox_runtime::Error;
 
@@ -17,13 +17,6 @@ use crate::{
     worker::Worker,
     workspace::Workspace,
 };
-
-/// A working tree, as a commit on its turn's start.
-pub struct Edits {
-    /// None if nothing changed.
-    pub commit: Option<ObjectId>,
-    pub objection: Option<String>,
-}
 
 /// Keeps a commit that is on no branch.
 pub fn kept_ref(item: ItemId, name: impl Display) -> String {
@@ -56,8 +49,8 @@ pub async fn reopen(worker: &Worker, sandbox: &SandboxRef) -> Result<Option<Work
 }
 
 pub async fn save(worker: &Worker, workspace: &Workspace, turn: &Turn) -> Result<(), Halt> {
-    let (item, Edits { commit, objection }) = (worker.item(), capture(worker, workspace, turn).await?);
-    if let Some(commit) = &commit {
+    let (item, edits) = (worker.item(), capture(worker, workspace, turn).await?);
+    if let Some(commit) = &edits.commit {
         worker.check_lease().await?;
         let repository = worker.engine.repository(&item.project_id)?;
         repository.update_refs(&[RefUpdate::Set(kept_ref(item.id, turn.id), commit)]).await?;
@@ -75,7 +68,7 @@ pub async fn save(worker: &Worker, workspace: &Workspace, turn: &Turn) -> Result
     worker
         .commit(move |edit| {
             degraded.into_iter().for_each(|reason| edit.emit(Event::CheckpointDegraded { reason }));
-            edit.save_checkpoint(commit, objection, history.ok().flatten());
+            edit.save_checkpoint(edits, history.ok().flatten());
         })
         .await?;
     crash::at(Point::CheckpointRecorded);
@@ -97,10 +90,10 @@ pub async fn capture(worker: &Worker, workspace: &Workspace, turn: &Turn) -> Res
     let site = Site::of(&worker.engine, &worker.config, &item)?;
     let captured = workspace.capture(&site.repository, start, &worker.config.masker).await?;
     crash::at(Point::Captured);
-    let Some(tree) = captured.tree else { return Ok(Edits { commit: None, objection: captured.objection }) };
-    let agent = worker.config.agent(&item.agent).map_or(item.agent.clone(), |agent| agent.label());
-    let (message, parents) = (item.commit_message("codeybox", &agent), Vec::from_iter(start));
-    let commit = site.repository.commit(&tree, &parents, &message, &site.author().await).await?;
-    crash::at(Point::Committed);
-    Ok(Edits { commit: Some(commit), objection: captured.objection })
+    let mut edits = Edits { commit: None, objection: captured.objection, no_action: captured.no_action };
+    if let Some(tree) = captured.tree {
+        edits.commit = Some(site.commit(worker, "codeybox", &tree, &Vec::from_iter(start)).await?);
+        crash::at(Point::Committed);
+    }
+    Ok(edits)
 }

@@ -1,31 +1,37 @@
 //! AuditPassed → Merging → Merged. The tree that is offered is always a tree that passed the gates.
 
-use std::time::Duration;
-
-use codeybox_git::{Merge, RefUpdate, Repository};
+use codeybox_git::{Conflicts, Merge, RefUpdate, Repository};
 use codeybox_model::{
     BranchName, Edit, Halt, ObjectId, State, WorkItem,
-    item::{MergeAttempt, Work},
+    audit::Stage,
+    item::{Landed, MergeAttempt, Work},
+    settings::MergeMethod,
+    text::Excerpt,
 };
 
 use super::audit;
 use crate::{
+    auditors,
     crash::{self, Point},
     lock,
     project::{Base, Site, base_branch},
     worker::{Worker, within},
 };
 
+/// The work together with the base.
+pub enum Combined {
+    /// Its tree.
+    Clean(ObjectId),
+    Conflicts(Conflicts),
+    /// No agent could mend this.
+    Impossible(String),
+}
+
 pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem) -> Result<(), Halt> {
     let Some(work) = &item.work else { return worker.commit(|edit| edit.advance(State::Queued)).await };
     enter_lane(worker, &item).await?;
     worker.commit(|edit| edit.advance(State::Merging)).await?;
-    let limit = Duration::from_secs(60 * u64::from(item.merge_timeout_minutes));
-    within(limit, "the merge", "mergeTimeoutMinutes", merge(worker, site, &item, work)).await?;
-    if !matches!(worker.item().state, State::Merged | State::AuditPassed) {
-        lock(&worker.lane).take();
-    }
-    Ok(())
+    within(item.merge_timeout(), "the merge", "mergeTimeoutMinutes", merge(worker, site, &item, work)).await
 }
 
 pub async fn enter_lane(worker: &Worker, item: &WorkItem) -> Result<(), Halt> {
@@ -42,70 +48,160 @@ pub async fn enter_lane(worker: &Worker, item: &WorkItem) -> Result<(), Halt> {
     Ok(())
 }
 
-async fn merge(worker: &Worker, site: &Site<'_>, item: &WorkItem, work: &Work) -> Result<(), Halt> {
-    let (repository, base) = (&site.repository, site.fetch_base(item.base_branch.as_ref()).await?);
-    if let Some(commit) = site.landed_attempt(item, base.landed.as_ref()).await? {
-        return finish(worker, site, commit).await;
-    }
-    let moved_to = base.tip.as_ref().filter(|_| base.tip != work.base);
-    let tree = match combine(repository, &base, work).await? {
-        Ok(tree) => tree,
-        Err(why) => {
-            let message = format!("{why}. The work is on branch {}; retry from work to redo it", item.work_branch);
-            return worker.commit(|edit| edit.merge_conflicts(message)).await;
-        }
+/// Others go on landing while an agent resolves an item's first conflict. From its second on they wait, or a busy base
+/// could conflict with each resolution in turn.
+pub fn leave_lane_unless_landing(worker: &Worker, item: &WorkItem) {
+    let keeps_lane = match item.state {
+        State::ReworkingForConflict => item.landing.conflicts.resolved > 0,
+        State::Reworking => false,
+        state => state.is_active(),
     };
-    let (author, agent) = (site.author().await, worker.config.agent(&item.agent).map(|agent| agent.label()));
-    let message = |subject: &str| item.commit_message(subject, agent.as_ref().unwrap_or(&item.agent));
+    lock(&worker.lane).take_if(|_| !keeps_lane);
+}
+
+async fn merge(worker: &Worker, site: &Site<'_>, item: &WorkItem, work: &Work) -> Result<(), Halt> {
+    let base = site.fetch_base(item.base_branch.as_ref()).await?;
+    if let Some(landed) = site.landed(item, base.landed.as_ref()).await? {
+        return finish(worker, site, landed).await;
+    }
+    let (resolved, most) =
+        (item.landing.conflicts.resolved, worker.config.settings.pipeline_tuning.merge_landing_max_attempts);
+    let tree = match combine(site, &base, work).await? {
+        Combined::Clean(tree) => tree,
+        Combined::Conflicts(_) if resolved < most => {
+            return worker.commit(|edit| edit.advance(State::ReworkingForConflict)).await;
+        }
+        Combined::Conflicts(files) => {
+            let why =
+                format!("after {resolved} resolutions, the work conflicts with {} again, in {files}", base.branch);
+            return give_up(worker, &why).await;
+        }
+        Combined::Impossible(why) => return give_up(worker, &why).await,
+    };
     let commit = match &base.tip {
-        Some(tip) => repository.commit(&tree, &[tip, &work.tip], &message("codeybox merge"), &author).await?,
+        Some(tip) => site.commit(worker, "codeybox merge", &tree, &[tip, &work.tip]).await?,
         None => work.tip.clone(),
     };
     crash::at(Point::MergeCommitted);
-
-    let already_gated = moved_to.is_none() && item.audit.passed.as_ref() == Some(&work.tip);
-    if !already_gated && !site.settings.audit.custom.is_empty() {
-        worker.heading(&format!("Merging: checking the work together with {}", base.branch));
-        let mut report = audit::check(worker, site, base.tip.as_ref(), &commit, moved_to.is_some()).await?;
-        if !report.findings.is_empty() {
-            if let Some(tip) = moved_to {
-                report.commit =
-                    repository.commit(&tree, &[&work.tip, tip], &message("codeybox update"), &author).await?;
-                worker.check_lease().await?;
-                repository
-                    .update_refs(&[RefUpdate::Set(Repository::branch_ref(&item.work_branch), &report.commit)])
-                    .await?;
-            }
-            let caught_up = moved_to.map(|tip| Work { base: Some(tip.clone()), tip: report.commit.clone() });
-            let max_iterations = audit::max_iterations(site, item);
-            let send_back = move |edit: &mut Edit| {
-                caught_up.into_iter().for_each(|work| edit.catch_up(work));
-                edit.complete_audit(report, max_iterations);
-            };
-            return worker.commit(send_back).await;
-        }
+    let merged = Work { base: base.tip.clone(), tip: commit };
+    if !passes_gates(worker, site, item, work, &merged).await? || !is_verified(worker, site, &merged).await? {
+        return Ok(());
     }
-    let attempt = MergeAttempt { commit, work: work.tip.clone(), onto: base.landed };
+    let attempt = match (site.github, &base.tip) {
+        (Some(_), Some(tip)) => pull_request_head(worker, site, work, tip, &tree).await?,
+        _ => {
+            MergeAttempt { commit: merged.tip, is_pull_request_head: false, work: work.tip.clone(), onto: base.landed }
+        }
+    };
     offer(worker, site, &base.branch, attempt).await
 }
 
-/// The tree of the work together with the base, or why there is none.
-async fn combine(repository: &Repository, base: &Base, work: &Work) -> Result<Result<ObjectId, String>, Halt> {
-    let branch = &base.branch;
+pub async fn combine(site: &Site<'_>, base: &Base, work: &Work) -> Result<Combined, Halt> {
+    let (repository, branch) = (&site.repository, &base.branch);
     let rewritten =
         format!("{branch} was rewritten since the work began, and merging would bring its old commits back");
     Ok(match (&base.tip, &work.base) {
-        (now, then) if now == then => Ok(work.tip.clone()),
-        (None, _) => Err(rewritten),
-        (Some(now), Some(then)) if !repository.is_ancestor(then, now).await? => Err(rewritten),
+        (now, then) if now == then => Combined::Clean(work.tip.clone()),
+        (None, _) => Combined::Impossible(rewritten),
+        (Some(now), Some(then)) if !repository.is_ancestor(then, now).await? => Combined::Impossible(rewritten),
         (Some(now), _) => match repository.merge(now, &work.tip).await? {
-            Merge::Clean(tree) => Ok(tree),
-            Merge::Conflicts(files) => Err(format!("the work conflicts with {branch} in {files}")),
+            Merge::Clean(tree) => Combined::Clean(tree),
+            // The scope fence works by the names of files.
+            Merge::Conflicts(found)
+                if found.paths.is_empty() || found.paths.iter().any(|path| path.contains('\u{fffd}')) =>
+            {
+                Combined::Impossible(format!(
+                    "the work conflicts with {branch}: {}",
+                    Excerpt::of(&found.messages, 2000)
+                ))
+            }
+            Merge::Conflicts(found) => Combined::Conflicts(found),
         },
     })
 }
 
-/// Records the merge commit. Where nothing is to be pushed, also lands it.
+/// If not, the item has been sent back, with the base merged into its work so that the agent sees what the gates saw.
+async fn passes_gates(
+    worker: &Worker,
+    site: &Site<'_>,
+    item: &WorkItem,
+    work: &Work,
+    merged: &Work,
+) -> Result<bool, Halt> {
+    let (mut gates, moved_to) = (site.auditors()?, merged.base.as_ref().filter(|_| merged.base != work.base));
+    gates.retain(|auditor| auditor.as_gate().is_some());
+    if gates.is_empty() || (moved_to.is_none() && item.audit.passed.as_ref() == Some(&work.tip)) {
+        return Ok(true);
+    }
+    worker.heading(&format!("Merging: checking the work together with {}", base_branch(item)?));
+    let stage = if moved_to.is_some() { Stage::Merge } else { Stage::Work };
+    let mut report = auditors::run(worker, site, &gates, stage, merged, None).await?;
+    if report.passed() {
+        return worker.commit(move |edit| edit.announce_result(&report)).await.map(|()| true);
+    }
+    let caught_up = match moved_to {
+        Some(tip) => Some(with_base(worker, site, work, tip, &merged.tip).await?),
+        None => None,
+    };
+    report.commit = Some(caught_up.as_ref().unwrap_or(work).tip.clone());
+    audit::conclude(worker, site, report, None, caught_up).await.map(|()| false)
+}
+
+/// If not, the item has ended.
+async fn is_verified(worker: &Worker, site: &Site<'_>, merged: &Work) -> Result<bool, Halt> {
+    let check = Vec::from_iter(site.settings.upstream.verification());
+    let results =
+        auditors::gates::run_on(worker, site, &check, merged.base.as_ref(), Some(&merged.tip), "Merging").await?;
+    let Some(failed) = results.into_iter().find_map(|(_, finding)| finding) else { return Ok(true) };
+    let why = format!("{} {} on the merge:\n{}", failed.auditor, failed.title, Excerpt::of(&failed.description, 3000));
+    give_up(worker, why.trim_end()).await.map(|()| false)
+}
+
+async fn give_up(worker: &Worker, why: &str) -> Result<(), Halt> {
+    let why = worker.config.masker.mask(why).into_owned();
+    worker.commit(move |edit| edit.cannot_merge(&why)).await
+}
+
+/// The work with `base` merged into it, which gave `tree`.
+pub async fn with_base(
+    worker: &Worker,
+    site: &Site<'_>,
+    work: &Work,
+    base: &ObjectId,
+    tree: &ObjectId,
+) -> Result<Work, Halt> {
+    Ok(Work { base: Some(base.clone()), tip: site.commit(worker, "codeybox update", tree, &[&work.tip, base]).await? })
+}
+
+pub async fn move_work_branch(worker: &Worker, site: &Site<'_>, to: &ObjectId) -> Result<(), Halt> {
+    worker.check_lease().await?;
+    Ok(site.repository.update_refs(&[RefUpdate::Set(Repository::branch_ref(&worker.item().work_branch), to)]).await?)
+}
+
+/// The head that a pull request gets. A new one restarts GitHub's checks and can dismiss approvals, so it stays the
+/// audited commit unless GitHub wants the base in it.
+async fn pull_request_head(
+    worker: &Worker,
+    site: &Site<'_>,
+    work: &Work,
+    base: &ObjectId,
+    tree: &ObjectId,
+) -> Result<MergeAttempt, Halt> {
+    let (landing, onto) = (worker.item().landing, Some(base.clone()));
+    let is_behind = landing.pull_request.is_some_and(|pull| pull.behind) && work.base != onto;
+    let commit = match landing.attempts.last().filter(|last| last.is_pull_request_head && last.work == work.tip) {
+        Some(last) if !is_behind => last.commit.clone(),
+        // A rebase drops merge commits, and with them any resolution of a conflict.
+        _ if site.settings.upstream.merge_method == Some(MergeMethod::Rebase) => {
+            site.commit(worker, "codeybox", tree, &[base]).await?
+        }
+        _ if is_behind => with_base(worker, site, work, base, tree).await?.tip,
+        _ => work.tip.clone(),
+    };
+    Ok(MergeAttempt { commit, is_pull_request_head: true, work: work.tip.clone(), onto })
+}
+
+/// Records the commit. Where nothing is to be pushed, also lands it.
 async fn offer(worker: &Worker, site: &Site<'_>, branch: &BranchName, attempt: MergeAttempt) -> Result<(), Halt> {
     let (MergeAttempt { commit, onto, .. }, pushes) = (attempt.clone(), site.push_to.is_some());
     let record = move |edit: &mut Edit| {
@@ -126,7 +222,7 @@ async fn offer(worker: &Worker, site: &Site<'_>, branch: &BranchName, attempt: M
         return lose_race(worker).await;
     }
     crash::at(Point::BaseMoved);
-    finish(worker, site, commit).await
+    finish(worker, site, site.in_branch(commit, branch)).await
 }
 
 /// The branch moved after the merge was made, so it must be made again.
@@ -139,22 +235,21 @@ pub async fn lose_race(worker: &Worker) -> Result<(), Halt> {
     Ok(())
 }
 
-/// `commit` is in the base.
-pub async fn finish(worker: &Worker, site: &Site<'_>, commit: ObjectId) -> Result<(), Halt> {
-    let item = worker.item();
-    let (location, is_all) = (site.location(base_branch(&item)?), item.is_wholly_in(&commit));
-    worker.heading(&format!("Done: {}", commit.short()));
+pub async fn finish(worker: &Worker, site: &Site<'_>, landed: Landed) -> Result<(), Halt> {
+    let is_all = worker.item().is_wholly_in(&landed.offered);
+    worker.heading(&format!("Done: {}", landed.offered.short()));
     let land = move |edit: &mut Edit| {
         if edit.state == State::Merging {
-            edit.complete_merge(commit.clone());
+            edit.complete_merge(landed.offered.clone());
         }
-        edit.land(commit, location);
+        edit.land(landed);
     };
     worker.commit(land).await?;
     crash::at(Point::Landed);
     lock(&worker.lane).take();
     // Each ref makes every fetch a little slower, and the base now holds all that this one did.
-    if is_all && item.work_branch == BranchName::for_item(item.id) {
+    let item = worker.item();
+    if is_all && item.is_in_base() && item.work_branch == BranchName::for_item(item.id) {
         let _ = site.repository.update_refs(&[RefUpdate::Delete(Repository::branch_ref(&item.work_branch))]).await;
     }
     Ok(())

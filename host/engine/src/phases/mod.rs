@@ -2,9 +2,12 @@
 
 mod audit;
 mod checkpoint;
+mod conflict;
 mod control;
 mod merge;
 mod pickup;
+mod plan;
+mod pull_request;
 mod push;
 mod turn;
 
@@ -21,15 +24,20 @@ pub async fn run(worker: &Worker, item: WorkItem) -> Result<(), Halt> {
         return control::run(worker, control).await;
     }
     let site = &Site::of(&worker.engine, &worker.config, &item)?;
+    merge::leave_lane_unless_landing(worker, &item);
     match item.state {
-        State::Queued => Box::pin(pickup::run(worker, site, item)).await,
+        State::Queued | State::PlanApproved => Box::pin(pickup::run(worker, site, item)).await,
+        State::Planning => Box::pin(plan::write(worker, site, item)).await,
+        State::PlanReview => Box::pin(plan::review(worker, site, item)).await,
         State::Working => Box::pin(turn::run(worker, site, item, TurnKind::Work)).await,
         State::Reworking => Box::pin(turn::run(worker, site, item, TurnKind::Rework)).await,
-        State::WorkComplete if site.settings.audit.custom.is_empty() => Box::pin(merge::run(worker, site, item)).await,
+        State::ReworkingForConflict => Box::pin(turn::run(worker, site, item, TurnKind::Conflict)).await,
+        State::WorkComplete if item.has_unheard_answers() => worker.commit(|edit| edit.advance(State::Reworking)).await,
+        State::WorkComplete if site.auditors()?.is_empty() => Box::pin(merge::run(worker, site, item)).await,
         State::WorkComplete | State::Auditing => Box::pin(audit::run(worker, site, item)).await,
         State::AuditPassed | State::Merging => Box::pin(merge::run(worker, site, item)).await,
         State::Merged | State::UpstreamPushing => Box::pin(push::run(worker, site, item)).await,
-        other => Err(Halt::failed(FailureKind::Other, format!("this version cannot go on from {other}"))),
+        other => Err(Halt::failed(FailureKind::Other, format!("no phase goes on from {other}"))),
     }
 }
 
@@ -49,8 +57,8 @@ pub async fn put_in_order(worker: &Worker) -> Result<(), Halt> {
     if !landing && !item.landing.attempts.is_empty() && item.cancellation.is_none() {
         let site = Site::of(&worker.engine, &worker.config, &item)?;
         let base = site.fetch_base(item.base_branch.as_ref()).await?;
-        if let Some(commit) = site.landed_attempt(&item, base.landed.as_ref()).await? {
-            merge::finish(worker, &site, commit).await?;
+        if let Some(landed) = site.landed(&item, base.landed.as_ref()).await? {
+            merge::finish(worker, &site, landed).await?;
         }
     }
     Ok(())

@@ -1,47 +1,42 @@
-//! Working or Reworking → WorkComplete: one turn of the agent, from its start or from where it was interrupted.
-
-use std::time::Duration;
+//! Working, Reworking or ReworkingForConflict → WorkComplete: one turn of the agent, from its start or from where it
+//! was interrupted.
 
 use codeybox_git::{RefUpdate, Repository};
 use codeybox_model::{
-    Edit, FailureKind, Halt, ObjectId, State, TurnId, WorkItem,
-    item::{Turn, TurnKind},
-    prompt::Prompt,
+    FailureKind, Halt, State, TurnId, WorkItem,
+    audit::Report,
+    item::{Edits, Turn, TurnKind},
+    prompt::{self, Assignment},
+    speech::Resolution,
 };
 
-use codeybox_store::View;
-
-use super::checkpoint;
+use super::{checkpoint, conflict};
 use crate::{
-    agent_run::{self, Ended},
+    agent::{self, Errand},
+    config::AgentConfig,
     crash::{self, Point},
     lock,
     project::Site,
     worker::{Worker, within},
-    workspace::{self, Target, Workspace, placement},
+    workspace::{self, Purpose, Target, Workspace, placement},
 };
 
 pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem, kind: TurnKind) -> Result<(), Halt> {
     let Some(turn) = item.current_turn() else {
-        return match (kind, item.work) {
+        return match (kind, item.work.clone()) {
             (TurnKind::Rework, Some(work)) => worker.commit(|edit| edit.begin_rework(TurnId::random(), work)).await,
+            (TurnKind::Conflict, Some(work)) => conflict::begin(worker, site, &item, &work).await,
             _ => worker.commit(|edit| edit.advance(State::Queued)).await,
         };
     };
-    let pauses = worker.engine.store.read(|view| view.pauses(chrono::Utc::now())).await?;
-    if let Some(pause) = pauses.of_agent(&item.agent).filter(|_| !turn.finished) {
-        return Err(Halt::AgentPaused(Box::new(pause.clone())));
-    }
-    let mut obstacle = turn.checkpoint.as_ref().and_then(|checkpoint| checkpoint.objection.clone());
-    let (workspace, house_rules) = match (&turn.sandbox, &turn.checkpoint) {
+    let mut obstacle = turn.checkpoint.as_ref().and_then(|checkpoint| checkpoint.edits.objection.clone());
+    let survivor = match (&turn.sandbox, &turn.checkpoint) {
         // The agent had finished when the turn was interrupted, and the checkpoint is all of its work.
-        (None, Some(checkpoint)) if turn.finished => {
-            return record(worker, site, turn, checkpoint.commit.clone()).await;
-        }
-        (None, _) => prepare(worker, site, turn).await?,
+        (None, Some(checkpoint)) if turn.finished => return record(worker, site, turn, checkpoint.edits.clone()).await,
+        (None, _) => None,
         // It outlived a crash, or a capture that failed. The turn goes on in it, with its caches and history.
         (Some(sandbox), _) => {
-            let Some(mut workspace) = checkpoint::reopen(worker, sandbox).await? else { return Ok(()) };
+            let Some(workspace) = checkpoint::reopen(worker, sandbox).await? else { return Ok(()) };
             let saved = match turn.finished {
                 true => complete(worker, site, turn, &workspace).await,
                 false => checkpoint::save(worker, &workspace, turn).await,
@@ -52,112 +47,137 @@ pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem, kind: TurnKin
                 Ok(()) if !turn.finished => {}
                 done => return done,
             }
-            let (settings, provider) = (&worker.config.settings, Some(sandbox.provider.as_str()));
-            if placement::members(settings, site.settings, &item, kind.activity(), provider).is_err() {
+            Some(workspace)
+        }
+    };
+    let agent = agent::choose(worker, None).await?;
+    let purpose = Purpose::of(kind.phase(), &agent);
+    let workspace = match survivor {
+        None => prepare(worker, site, turn, purpose).await?,
+        Some(mut workspace) => {
+            let provider = turn.sandbox.as_ref().map(|sandbox| sandbox.provider.as_str());
+            if placement::members(&worker.config.settings, site.settings, &item, purpose, provider).is_err() {
                 return checkpoint::save_edits(worker).await;
             }
-            workspace.permit = Some(placement::place(worker, site.settings, kind.activity(), provider).await?.0);
+            workspace.permit = Some(placement::place(worker, site.settings, purpose, provider).await?.0);
             workspace.unlock().await?;
-            (workspace, site.repository.contents(turn.base.as_ref(), site.origin()).await?.house_rules)
+            workspace
         }
     };
     lock(&worker.permit).clone_from(&workspace.permit);
-    let limit = item.work_timeout_minutes.map(|minutes| Duration::from_secs(60 * u64::from(minutes)));
-    let limit = limit.or(site.settings.work_timeout_minutes.map(|minutes| minutes.0));
-    let limit = limit.unwrap_or(worker.config.settings.default_work_timeout_minutes.0);
-    let agent = run_agent(worker, site, &workspace, house_rules, obstacle);
-    within(limit, "the agent's turn", "WorkTimeoutMinutes", agent).await?;
+    let (limit, setting) = match kind {
+        TurnKind::Conflict => (item.merge_timeout(), "mergeTimeoutMinutes"),
+        _ => (site.work_timeout(&item), "WorkTimeoutMinutes"),
+    };
+    let reply =
+        within(limit, "the agent's turn", setting, run_agent(worker, site, &agent, &workspace, obstacle)).await?;
     crash::at(Point::AgentExited);
     if worker.engine.installation.disk_low() {
         return Err(Halt::DiskFull("the agent may not have been able to write its edits".into()));
     }
-    worker.commit(Edit::agent_finished).await?;
+    let resolution = if kind == TurnKind::Conflict { Resolution::read(&reply) } else { Resolution::default() };
+    worker.commit(|edit| edit.agent_finished(resolution)).await?;
     crash::at(Point::AgentEndRecorded);
     complete(worker, site, turn, &workspace).await
 }
 
 /// A new workspace at the turn's start, with its checkpoint's edits and history if it has one.
-async fn prepare(worker: &Worker, site: &Site<'_>, turn: &Turn) -> Result<(Workspace, Option<String>), Halt> {
-    let edits = turn.checkpoint.as_ref().and_then(|checkpoint| checkpoint.commit.as_ref());
+async fn prepare(worker: &Worker, site: &Site<'_>, turn: &Turn, purpose: Purpose<'_>) -> Result<Workspace, Halt> {
+    let edits = turn.checkpoint.as_ref().and_then(|checkpoint| checkpoint.edits.commit.as_ref());
     let target = Target { base: turn.base.as_ref(), head: turn.start.as_ref(), files: edits.or(turn.start.as_ref()) };
     // If Setup fails on the agent's own changes, the agent is the one to mend them.
-    let workspace::Prepared { workspace, house_rules, .. } =
-        workspace::prepare(worker, site, turn.kind.activity(), target).await?;
+    let workspace = workspace::prepare(worker, site, purpose, target).await?.workspace;
     if turn.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.has_history) {
         checkpoint::restore_history(worker, &workspace).await?;
     }
     let sandbox = workspace.keep();
     worker.commit(|edit| edit.agent_starts_in(sandbox)).await?;
     crash::at(Point::AgentStartRecorded);
-    Ok((workspace, house_rules))
+    Ok(workspace)
 }
 
+/// Returns the agent's last words.
 async fn run_agent(
     worker: &Worker,
     site: &Site<'_>,
+    agent: &AgentConfig,
     workspace: &Workspace,
-    rules: Option<String>,
     obstacle: Option<String>,
-) -> Result<(), Halt> {
+) -> Result<String, Halt> {
     let item = worker.item();
-    let (id, Some(turn)) = (item.id, &item.turn) else { return Ok(()) };
-    let read = move |view: &View| Ok((view.item(id)?.prompt_revision, view.prompt(id)?, view.last_report(id)?));
-    let (revision, task, report) = worker.engine.store.read(read).await?;
-    let checkpoint = turn.checkpoint.as_ref();
-    let prompt = Prompt {
-        task: &task,
-        house_rules: rules.as_deref(),
-        report: report.as_ref().filter(|_| turn.kind == TurnKind::Rework),
-        after_empty_rework: item.audit.last_rework_was_empty,
-        resumed: checkpoint.is_some_and(|checkpoint| checkpoint.commit.is_some()) || obstacle.is_some(),
+    let Some(turn) = &item.turn else { return Ok(String::new()) };
+    let (brief, checkpoint) = (agent::brief(worker, site, turn.base.as_ref()).await?, turn.checkpoint.as_ref());
+    let (report, messages);
+    let assignment = match turn.kind {
+        TurnKind::Work => Assignment::Work { plan: item.approved_plan() },
+        TurnKind::Rework => {
+            let is_about_this = |report: &Report| report.needs_rework() && report.commit == turn.start;
+            report = worker.last_report().await?.filter(is_about_this);
+            Assignment::Rework { report: report.as_ref(), after_empty_rework: item.audit.empty_reworks > 0 }
+        }
+        TurnKind::Conflict => {
+            messages = conflict::messages(site, &item, turn).await?;
+            let rejection = item.landing.conflicts.rejections.last().map(String::as_str);
+            Assignment::Conflict {
+                messages: &messages,
+                buffer_lines: site.settings.audit.merge_scope_buffer_lines,
+                rejection,
+            }
+        }
+    };
+    let (phase, revision) = (turn.kind.phase(), brief.revision);
+    let prompt = prompt::Turn {
+        assignment,
+        may_ask: site.settings.takes_questions_in(phase),
+        resumed: checkpoint.is_some_and(|checkpoint| checkpoint.edits.commit.is_some()) || obstacle.is_some(),
         objection: obstacle.as_deref(),
     };
     let most = worker.config.settings.pipeline_tuning.agent_session_resume_max_attempts;
     let may_resume =
         checkpoint.is_some_and(|checkpoint| checkpoint.has_history) && most > 0 && turn.interruptions <= most;
-    let mut session = turn.session.clone().filter(|_| may_resume && turn.prompt_revision == revision);
-    loop {
-        let resumed = session.clone();
-        worker.commit(move |edit| edit.agent_runs(revision, resumed)).await?;
-        let again = if checkpoint.is_some() { ", resuming an interrupted turn" } else { "" };
-        worker.heading(&format!("{}: agent {}{again}", item.state, item.agent));
-        match agent_run::run(worker, site, workspace, turn.kind.activity(), prompt.render(), session.clone()).await? {
-            Ended::Success => return Ok(()),
-            Ended::HistoryLost if session.take().is_some() => {}
-            Ended::HistoryLost => return Err(Halt::failed(FailureKind::Agent, "the agent could not start a session")),
-        }
-    }
+    let resume = turn.session.clone().filter(|_| may_resume && turn.prompt_revision == revision);
+    let resumed = resume.clone();
+    worker.commit(move |edit| edit.agent_runs(revision, resumed)).await?;
+    let again = if checkpoint.is_some() { ", resuming an interrupted turn" } else { "" };
+    worker.heading(&format!("{}: agent {}{again}", item.state, agent.name));
+    agent::run(worker, site, workspace, Errand { agent, phase, reviewer: None, prompt: prompt.render(&brief), resume })
+        .await
 }
 
 /// Commits the working tree onto the work branch.
 async fn complete(worker: &Worker, site: &Site<'_>, turn: &Turn, workspace: &Workspace) -> Result<(), Halt> {
     let edits = checkpoint::capture(worker, workspace, turn).await?;
-    if let Some(objection) = edits.objection {
+    if let Some(objection) = &edits.objection {
         let message =
             format!("the agent's edits are kept but cannot land: {objection}. A retry has the agent mend that");
         return Err(Halt::failed(FailureKind::Agent, message));
     }
-    record(worker, site, turn, edits.commit).await?;
+    record(worker, site, turn, edits).await?;
     lock(&worker.permit).take();
     workspace.discard();
     Ok(())
 }
 
-/// `commit` holds the turn's edits, if it made any.
-async fn record(worker: &Worker, site: &Site<'_>, turn: &Turn, commit: Option<ObjectId>) -> Result<(), Halt> {
+async fn record(worker: &Worker, site: &Site<'_>, turn: &Turn, edits: Edits) -> Result<(), Halt> {
+    if turn.kind == TurnKind::Conflict {
+        return conflict::judge(worker, site, edits.commit).await;
+    }
     let item = worker.item();
-    if let Some(commit) = &commit {
-        let mut updates = vec![RefUpdate::Set(Repository::branch_ref(&item.work_branch), commit)];
+    // Starting over must not lose what an earlier attempt made.
+    let earlier = item.work.iter().filter(|_| turn.kind == TurnKind::Work);
+    let mut updates =
+        Vec::from_iter(earlier.map(|work| RefUpdate::Set(checkpoint::kept_ref(item.id, &work.tip), &work.tip)));
+    if let Some(commit) = &edits.commit {
+        updates.push(RefUpdate::Set(Repository::branch_ref(&item.work_branch), commit));
         let checkpoint = item.turn.as_ref().and_then(|turn| turn.checkpoint.as_ref());
         updates.extend(checkpoint.map(|_| RefUpdate::Delete(checkpoint::kept_ref(item.id, turn.id))));
-        // Starting over must not lose what an earlier attempt made.
-        let earlier = item.work.as_ref().filter(|_| turn.kind == TurnKind::Work);
-        updates.extend(earlier.map(|work| RefUpdate::Set(checkpoint::kept_ref(item.id, &work.tip), &work.tip)));
+    }
+    if !updates.is_empty() {
         worker.check_lease().await?;
         site.repository.update_refs(&updates).await?;
     }
     crash::at(Point::WorkBranchMoved);
-    worker.commit(|edit| edit.complete_turn(commit)).await?;
+    worker.commit(|edit| edit.complete_turn(edits)).await?;
     crash::at(Point::TurnRecorded);
     Ok(())
 }

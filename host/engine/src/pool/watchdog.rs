@@ -1,6 +1,6 @@
 //! Runs the dispatcher, and watches for the two ways in which a pool can stand still without an error.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use chrono::Utc;
 use codeybox_model::{
@@ -28,7 +28,7 @@ pub async fn run(engine: Engine) {
     let (mut stall, mut reclaimed) = (None, Vec::new());
     loop {
         tokio::select! {
-            why = pin!(dispatcher::run(&engine, &engine.pool)) => return engine.give_up(why),
+            why = dispatcher::run(&engine, &engine.pool) => return engine.give_up(why),
             () = until_dispatch_needs_restarting(&engine, &mut stall, &mut reclaimed) => {}
         }
     }
@@ -84,7 +84,11 @@ async fn reclaim_orphaned_slots(engine: &Engine, reclaimed: &mut Vec<WorkerId>) 
         return Ok(());
     }
     let is_running = |state| {
-        matches!(state, State::Working | State::Reworking | State::Auditing | State::Merging | State::UpstreamPushing)
+        use State::*;
+        matches!(
+            state,
+            Planning | PlanReview | Working | Reworking | Auditing | Merging | ReworkingForConflict | UpstreamPushing
+        )
     };
     let items =
         engine.store.read(move |view| occupants.iter().map(|slot| view.item(slot.item)).collect::<Result<Vec<_>>>());

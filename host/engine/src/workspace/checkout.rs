@@ -5,9 +5,9 @@ use codeybox_git::{
     scripts::{self, Load, Script},
     transfer::Captured,
 };
-use codeybox_model::{BranchName, Halt, ObjectId, secrets::Masker};
+use codeybox_model::{BranchName, Halt, ObjectId, audit::verdict, secrets::Masker};
 use codeybox_runtime::{Command, Role};
-use tokio::io::{duplex, empty, sink};
+use tokio::io::{AsyncReadExt, duplex, empty, sink};
 
 use super::Workspace;
 
@@ -58,6 +58,22 @@ impl Workspace {
 
     pub async fn unlock(&self) -> Result<(), Halt> {
         self.script("remove git's stale locks", keeper(scripts::unlock()), empty(), sink()).await
+    }
+
+    /// Makes a checkout fit for a reviewer that is steered by the files called `steered_by`.
+    pub async fn disarm(&self, base: Option<&ObjectId>, steered_by: &[String]) -> Result<(), Halt> {
+        let script = scripts::disarm(base, self.files.as_ref(), steered_by);
+        self.script("prepare the checkout for a reviewer", keeper(script), empty(), sink()).await
+    }
+
+    /// Empty if there is none, and a byte over the limit if it is too large.
+    pub async fn read_verdict(&self) -> Result<Vec<u8>, Halt> {
+        let read = format!("[ ! -f {0} ] || head -c {1} {0} || true", verdict::FILE, verdict::MAX_BYTES + 1);
+        let command = Command::new(Role::Untrusted, vec!["/bin/sh".into(), "-c".into(), read]);
+        let ((writer, reader), mut bytes) = (duplex(PIPE_BYTES), Vec::new());
+        let read = async { reader.take(verdict::MAX_BYTES + 1).read_to_end(&mut bytes).await };
+        tokio::join!(self.script("read the reviewer's verdict", command, empty(), writer), read).0?;
+        Ok(bytes)
     }
 
     /// Brings the working tree into the project repository, whatever the agent did to its own `.git`.

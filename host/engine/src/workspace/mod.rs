@@ -22,6 +22,7 @@ use codeybox_git::Submodule;
 use codeybox_model::{FailureKind, Halt, ObjectId, SandboxName, item::SandboxRef, settings::named};
 use codeybox_runtime::{Command, Exit, Health, Layout, Provider, Sandbox, Streams};
 pub use janitor::sweep;
+pub use placement::Purpose;
 pub use prepare::{Prepared, Target, prepare};
 pub use run::{Job, Tool, missing_tool};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};

@@ -3,20 +3,35 @@
 use std::sync::Arc;
 
 use codeybox_model::{
-    FailureKind, Halt, WorkItem,
+    FailureKind, Halt, Phase, WorkItem,
     placement::{self, Needs},
     settings::{Activity, NetworkProfiles, Project, Settings},
 };
 use codeybox_runtime::Provider;
 
-use crate::{pool::Permit, worker::Worker};
+use crate::{config::AgentConfig, pool::Permit, worker::Worker};
 
-/// The members that could take this item's sandbox for `activity`. `provider` is set if the sandbox exists already.
+/// What a sandbox is for.
+#[derive(Clone, Copy)]
+pub struct Purpose<'a> {
+    pub activity: Activity,
+    agent: Option<&'a str>,
+}
+
+impl<'a> Purpose<'a> {
+    pub const GATES: Self = Self { activity: Activity::AuditTool, agent: None };
+
+    pub fn of(phase: Phase, agent: &'a AgentConfig) -> Self {
+        Self { activity: phase.activity(), agent: Some(&agent.name) }
+    }
+}
+
+/// The members that could take such a sandbox of this item's. `provider` is set if the sandbox exists already.
 pub fn members(
     settings: &Settings,
     project: &Project,
     item: &WorkItem,
-    activity: Activity,
+    Purpose { activity, agent }: Purpose,
     provider: Option<&str>,
 ) -> Result<Vec<String>, Halt> {
     let activities = [activity, Activity::Setup, Activity::SetupRerun];
@@ -26,7 +41,7 @@ pub fn members(
             .iter()
             .filter_map(|activity| project.network_profiles.name_for(*activity))
             .collect(),
-        agent: Some(item.agent.as_str()).filter(|_| matches!(activity, Activity::Work | Activity::Rework)),
+        agent,
         provider,
     };
     placement::eligible(&settings.sandbox_members(), &needs)
@@ -36,12 +51,12 @@ pub fn members(
 pub async fn place(
     worker: &Worker,
     project: &Project,
-    activity: Activity,
+    purpose: Purpose<'_>,
     provider: Option<&str>,
 ) -> Result<(Arc<Permit>, Provider), Halt> {
     let (engine, item) = (&worker.engine, worker.item());
     let config = engine.config();
-    let mut members = members(&config.settings, project, &item, activity, provider)?;
+    let mut members = members(&config.settings, project, &item, purpose, provider)?;
     let configured = config.settings.sandbox_members();
     let provider_of = |id: &str| {
         let member = configured.iter().find(|member| member.member_id == id);

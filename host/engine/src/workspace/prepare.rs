@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use codeybox_git::Contents;
 use codeybox_model::{
     BranchName, FailureKind, Halt, ObjectId,
     audit::Finding,
@@ -14,7 +13,7 @@ use codeybox_runtime::Provider;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Tool, Workspace,
+    Purpose, Tool, Workspace,
     checkout::Position,
     placement,
     run::Verdict,
@@ -27,6 +26,7 @@ use crate::{
 };
 
 /// Each is none in a repository with no commits.
+#[derive(Clone, Copy)]
 pub struct Target<'a> {
     /// The base commit under the work. Only what it holds is trusted to run in the shared warm checkout.
     pub base: Option<&'a ObjectId>,
@@ -37,7 +37,7 @@ pub struct Target<'a> {
 
 pub struct Prepared {
     pub workspace: Workspace,
-    pub house_rules: Option<String>,
+
     /// The work changed a key file, and Setup then failed.
     pub setup_failure: Option<Finding>,
 }
@@ -45,14 +45,14 @@ pub struct Prepared {
 pub async fn prepare(
     worker: &Worker,
     site: &Site<'_>,
-    activity: Activity,
+    purpose: Purpose<'_>,
     target: Target<'_>,
 ) -> Result<Prepared, Halt> {
     let (item, repository, setup) = (worker.item(), &site.repository, site.settings.setup.as_ref());
     let (branch, key_files) = (base_branch(&item)?, setup.map_or(&[][..], |setup| &setup.key_files));
-    let (permit, provider) = placement::place(worker, site.settings, activity, None).await?;
-    let (Contents { submodules, house_rules }, base_keys) = tokio::try_join!(
-        repository.contents(target.base, site.origin()),
+    let (permit, provider) = placement::place(worker, site.settings, purpose, None).await?;
+    let (submodules, base_keys) = tokio::try_join!(
+        repository.submodules(target.base, site.origin()),
         repository.objects_at(target.base, key_files)
     )?;
 
@@ -67,7 +67,7 @@ pub async fn prepare(
     // Work can only remove submodules, since no change to .gitmodules is accepted.
     let submodules = match wanted.submodules.is_empty() || target.head == target.base {
         true => wanted.submodules,
-        false => repository.contents(target.head, site.origin()).await?.submodules,
+        false => repository.submodules(target.head, site.origin()).await?,
     };
     let (files, head, base) = (target.files, target.head, target.base.map(|commit| (branch, commit)));
     workspace
@@ -75,13 +75,15 @@ pub async fn prepare(
         .await?;
     crash::at(Point::CheckoutLoaded);
 
-    let changed =
-        files != target.base && (target.base.is_none() || repository.objects_at(files, key_files).await? != base_keys);
+    // Setup runs the work's own code, which could then speak for a reviewer.
+    let changed = purpose.activity != Activity::AuditAgent
+        && files != target.base
+        && (target.base.is_none() || repository.objects_at(files, key_files).await? != base_keys);
     let setup_failure = match setup.filter(|_| changed) {
         Some(setup) => rerun_setup(worker, site, &workspace, setup, &hosts).await?,
         None => None,
     };
-    Ok(Prepared { workspace, house_rules, setup_failure })
+    Ok(Prepared { workspace, setup_failure })
 }
 
 /// Checks out the base and runs Setup on it. Returns the hosts that Setup reached.

@@ -20,9 +20,9 @@ use tokio_util::io::InspectWriter;
 
 use super::{Workspace, lines};
 use crate::{
+    agent::Signs,
     config::ApiAccess,
     crash::{self, Point},
-    stuck::Signs,
     worker::Worker,
 };
 
@@ -59,6 +59,7 @@ pub struct Tool<'a> {
 pub struct Verdict {
     /// None if it passed.
     pub finding: Option<Finding>,
+    pub timed_out: bool,
     pub reached: BTreeSet<Destination>,
 }
 
@@ -136,6 +137,7 @@ impl Workspace {
             tokio::join!(tokio::time::timeout(limit, self.run(worker, job, tokio::io::empty(), output)), read);
         let (exit, reached) = ran.ok().transpose()?.map(|ran| (ran.exit, ran.reached)).unzip();
         let program = argv.program();
+        let timed_out = exit.is_none();
         let title = match exit {
             Some(Exit::Code(0)) => None,
             Some(Exit::Code(code)) => Some(format!("exited with {code}")),
@@ -151,6 +153,7 @@ impl Workspace {
         let description = worker.config.masker.mask(&format!("$ {command}\n{}", feedback.finish())).into_owned();
         Ok(Verdict {
             finding: title.map(|title| Finding::error(name, title, description)),
+            timed_out,
             reached: reached.unwrap_or_default(),
         })
     }

@@ -60,6 +60,12 @@ if [ -n "$has_attributes" ]; then
     hashes | paste - "$vault/hashes" "$vault/modified" |
         awk -F '\t' '$1 "" == $2 { split($3, was, " "); print was[2] " " was[3] "\t" $4 }' | git update-index --index-info
 fi
+
+# The note in which an agent says that nothing needs doing is for us, whether or not it is ignored, and never lands.
+if [ -f "$NO_ACTION" ] && ! git cat-file blob "$START:$NO_ACTION" 2>/dev/null | cmp -s - "$NO_ACTION"; then
+    { printf '%s\t%s\n' "$NONE" "$NO_ACTION" && git ls-tree "$START" -- "$NO_ACTION"; } | git update-index --index-info
+    printf 'no-action %s\n' "$(head -c 32768 "$NO_ACTION" | tr '\n\0' '  ')"
+fi
 tree=$(git write-tree)
 echo "tree $tree"
 

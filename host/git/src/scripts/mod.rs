@@ -1,8 +1,8 @@
 //! The shell scripts that run git inside a sandbox, with the variables that each takes.
 
-use codeybox_model::{BranchName, ObjectId};
+use codeybox_model::{BranchName, ObjectId, audit::verdict, speech::NO_ACTION_FILE};
 
-use crate::Submodule;
+use crate::{Submodule, contents::HOUSE_RULES};
 
 pub struct Script {
     pub argv: Vec<String>,
@@ -70,5 +70,20 @@ pub fn unlock() -> Script {
 
 /// Prints the working tree as a header and a pack, for [`crate::Repository::import`].
 pub fn capture(start: Option<&ObjectId>) -> Script {
-    script(include_str!("capture.sh"), &[("START", start.unwrap_or(&ObjectId::empty_tree()).as_str())])
+    script(
+        include_str!("capture.sh"),
+        &[("START", start.unwrap_or(&ObjectId::empty_tree()).as_str()), ("NO_ACTION", NO_ACTION_FILE)],
+    )
+}
+
+/// For a reviewer's checkout of `files`. Removes any verdict, and puts the files and directories that are called
+/// one of `names` back as the base has them.
+pub fn disarm(base: Option<&ObjectId>, files: Option<&ObjectId>, names: &[String]) -> Script {
+    let [base, files] = [base, files].map(|commit| commit.cloned().unwrap_or_else(ObjectId::empty_tree));
+    let env = [("BASE", base.as_str()), ("FILES", files.as_str()), ("VERDICT", verdict::FILE)];
+    let mut script = script(include_str!("disarm.sh"), &env);
+    let names = names.iter().map(String::as_str).chain([HOUSE_RULES]);
+    script.argv.push("sh".into());
+    script.argv.extend(names.flat_map(|name| ["", "/**"].map(|below| format!(":(glob,icase)**/{name}{below}"))));
+    script
 }

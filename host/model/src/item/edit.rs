@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use super::{Failure, Job, Standing, WorkItem};
+use super::{Failure, FailureKind, Job, Standing, WorkItem};
 use crate::{
     State, Time, WorkerId,
     audit::Report,
@@ -80,7 +80,7 @@ impl Edit {
         self.item.updated_at = self.now;
         self.item.waiting_for = None;
         self.item.wake_at = None;
-        self.item.resume_in = None;
+        (self.item.resume_in, self.item.awaited_agent) = (None, None);
         if !state.is_active() {
             (self.item.holder, self.item.standing) = (None, Standing::Outside);
         }
@@ -92,6 +92,25 @@ impl Edit {
     pub(crate) fn end(&mut self, state: State, failure: Failure) {
         self.item.failure = Some(failure);
         self.enter(state);
+    }
+
+    /// `what` completes "an operator to …".
+    pub(crate) fn park_for_operator(&mut self, what: &str) {
+        // No worker would come to see a pending cancel through.
+        if self.cancellation.is_some() {
+            return self.enter_cancelled();
+        }
+        let what = format!("an operator to {what}");
+        self.enter_with(
+            State::NeedsOperatorInput,
+            Event::AwaitingOperator { from_state: self.state, waiting_for: what.clone() },
+        );
+        self.item.waiting_for = Some(what);
+    }
+
+    pub(crate) fn ask_operator(&mut self, kind: FailureKind, message: String, what: &str) {
+        self.item.failure = Some(Failure { kind, message });
+        self.park_for_operator(what);
     }
 
     /// Lets go of the worker until `until`.

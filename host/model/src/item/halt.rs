@@ -29,6 +29,7 @@ pub enum Halt {
     /// A fault that tends to pass.
     Transient(String),
     Quota {
+        agent: String,
         message: String,
         resets_at: Option<Time>,
     },
@@ -42,7 +43,15 @@ pub enum Halt {
         stuck: Stuck,
         retries: u32,
     },
-    AgentPaused(Box<Pause>),
+    AgentPaused {
+        agent: String,
+        pause: Box<Pause>,
+    },
+    /// Nothing is wrong, and the next step is somebody else's. It costs the item nothing.
+    Postponed {
+        what: String,
+        until: Time,
+    },
     Cancelled,
     /// The service is stopping. It costs the item nothing.
     Shutdown,
@@ -96,7 +105,7 @@ impl Halt {
             | Self::NoProgress(message)
             | Self::DiskFull(message) => Some(message),
             Self::Stuck { .. } => Some("the agent was stuck"),
-            Self::AgentPaused(_) | Self::Cancelled | Self::Shutdown | Self::Fenced => None,
+            Self::AgentPaused { .. } | Self::Postponed { .. } | Self::Cancelled | Self::Shutdown | Self::Fenced => None,
         }
     }
 
@@ -106,6 +115,7 @@ impl Halt {
         | Self::Quota { message, .. }
         | Self::PushFailed(message)
         | Self::NoProgress(message)
+        | Self::Postponed { what: message, .. }
         | Self::DiskFull(message) = &mut self
         {
             *message = change(message);
@@ -126,13 +136,19 @@ impl Edit {
             // The next worker sees a pending cancel through, since that may mean asking whether a push arrived.
             Halt::Shutdown | Halt::Fenced => self.enter(boundary(self.state)),
             _ if self.cancellation.is_some() => self.enter(boundary(self.state)),
+            Halt::Failed(Failure { kind: FailureKind::Agent, message })
+                if self.state == State::ReworkingForConflict =>
+            {
+                self.cannot_merge(&format!("the agent did not resolve the conflict: {message}"));
+            }
             Halt::Failed(failure) => self.end(State::Failed, failure),
             Halt::Transient(message) => self.retry_later(message, policy),
-            Halt::Quota { message, resets_at } => self.await_quota(message, resets_at, policy),
+            Halt::Quota { agent, message, resets_at } => self.await_quota(&agent, message, resets_at, policy),
             Halt::PushFailed(message) => self.push_later(message, policy),
             Halt::NoProgress(message) => self.back_off(message, &policy.pool),
             Halt::Stuck { stuck, retries } => self.unstick(stuck, retries),
-            Halt::AgentPaused(pause) => self.await_agent(&pause),
+            Halt::AgentPaused { agent, pause } => self.await_agent(agent, &pause),
+            Halt::Postponed { what, until } => self.postpone(&what, until),
             Halt::DiskFull(message) if self.retries.full_disk + 1 >= MAX_FULL_DISKS => {
                 let message =
                     format!("the disk filled up under this item {MAX_FULL_DISKS} times; it needs more room. {message}");
@@ -196,12 +212,12 @@ impl Edit {
         self.park(State::WaitingForTransientRetry, failure, after(self.now, until), "a passing fault to clear");
     }
 
-    fn await_quota(&mut self, message: String, resets_at: Option<Time>, policy: &RetryPolicy) {
+    fn await_quota(&mut self, agent: &str, message: String, resets_at: Option<Time>, policy: &RetryPolicy) {
         self.item.retries.quota += 1;
         self.item.retries.quota_reset_at = resets_at;
         let until = resets_at.filter(|at| *at > self.now).unwrap_or(after(self.now, policy.quota_pause));
         let until = until.max(after(self.now, SHORTEST_QUOTA_WAIT));
-        let what = format!("the quota of agent {} to reset", self.agent);
+        let what = format!("the quota of agent {agent} to reset");
         self.park(State::WaitingForQuotaReset, Failure { kind: FailureKind::Quota, message }, until, &what);
     }
 
@@ -235,8 +251,17 @@ impl Edit {
             State::Working => State::Queued,
             // Auditing again would leave the rework's edits behind.
             State::Reworking if !has_edits => State::WorkComplete,
+            State::ReworkingForConflict if !has_edits => State::AuditPassed,
             other => boundary(other),
         });
+    }
+
+    fn postpone(&mut self, what: &str, until: Time) {
+        self.made_progress();
+        let landing = &mut self.item.landing;
+        (landing.push_attempts, landing.lost_races) = (landing.push_attempts.min(1), 0);
+        self.enter(boundary(self.state));
+        self.sleep(until, format!("{what}; the next look is at {}", spoken(until)));
     }
 
     fn push_later(&mut self, message: String, policy: &RetryPolicy) {

@@ -2,24 +2,35 @@
 //!
 //! Changes go through an [`Edit`], which gathers the events that the store commits with them.
 
+mod audit;
 mod edit;
 mod halt;
 mod job;
+mod landing;
 mod operator;
+mod plan;
 mod progress;
+mod questions;
 mod queueing;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
+pub use audit::{AuditLimits, AuditProgress};
 pub use edit::{Attachment, Edit};
 pub use halt::{Halt, RetryPolicy};
 pub use job::{AgentControl, ControlAction, Job, LEGACY_NAMESPACE, external_ids};
+pub use landing::{Landed, Landing, MergeAttempt, PullRequest, PullRequestState};
 pub use operator::RetryFrom;
+pub use plan::{Plan, PlanReview};
+pub use questions::{Question, Reply};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BranchName, ItemId, ObjectId, ProjectId, SandboxName, State, Time, TurnId, WorkerId, network::Destination,
+    BranchName, ItemId, ObjectId, Phase, ProjectId, SandboxName, State, Time, TurnId, WorkerId,
+    knobs::Knobs,
+    network::Destination,
     settings::Activity,
+    speech::{Asked, Resolution},
 };
 
 /// Stored as JSON, so a renamed field needs a migration. The prompt, which can be large, is stored beside it.
@@ -47,6 +58,8 @@ pub struct WorkItem {
     pub work_timeout_minutes: Option<u32>,
     pub merge_timeout_minutes: u32,
     pub audit_max_iterations: Option<u32>,
+    pub auditor_profile: Option<String>,
+    pub knobs: Knobs,
 
     pub state: State,
     pub created_at: Time,
@@ -64,12 +77,16 @@ pub struct WorkItem {
     pub wake_at: Option<Time>,
     /// Where a parked item goes on.
     pub resume_in: Option<State>,
+    /// The paused agent that it is parked for, which may be a reviewer's.
+    pub awaited_agent: Option<String>,
     pub standing: Standing,
     /// Its start has been counted against the project's budget.
     pub counted: bool,
     /// It has been announced that the budget holds it back.
     pub budget_deferred: bool,
 
+    pub plan: Option<Plan>,
+    pub questions: Vec<Question>,
     pub turn: Option<Turn>,
     pub work: Option<Work>,
     pub audit: AuditProgress,
@@ -149,12 +166,16 @@ pub struct Turn {
     pub interruptions: u32,
     /// Why the edits in the sandbox could not be captured, the last time that was tried.
     pub capture_error: Option<String>,
+    pub asked: Vec<Asked>,
+    /// Set when the agent finishes a conflict's turn.
+    pub resolution: Resolution,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum TurnKind {
     Work,
     Rework,
+    Conflict,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -166,11 +187,20 @@ pub struct SandboxRef {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoint {
-    /// The edits so far, as a commit on the turn's start. None if there were none.
-    pub commit: Option<ObjectId>,
+    pub edits: Edits,
     pub has_history: bool,
-    /// Why the edits may not go on the work branch as they are.
+}
+
+/// A turn's working tree.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Edits {
+    /// A commit on the turn's start. None if nothing changed.
+    pub commit: Option<ObjectId>,
+    /// Why it may not go on the work branch as it is.
     pub objection: Option<String>,
+    /// The text of the file in which an agent says that the task needs no change.
+    pub no_action: Option<String>,
 }
 
 /// The commits on the work branch.
@@ -179,37 +209,6 @@ pub struct Work {
     /// The newest base commit that `tip` contains.
     pub base: Option<ObjectId>,
     pub tip: ObjectId,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct AuditProgress {
-    pub iterations: u32,
-    pub blocking_findings: Option<u32>,
-    /// The commit that passed the last round. Any other is checked again before it lands.
-    pub passed: Option<ObjectId>,
-    pub last_rework_was_empty: bool,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Landing {
-    /// Every merge commit that was offered. A push can arrive after we gave up on it, so none is forgotten.
-    pub attempts: Vec<MergeAttempt>,
-    pub push_attempts: u32,
-    pub lost_races: u32,
-    pub merge_sha: Option<ObjectId>,
-    /// Where the change is, and how to get it.
-    pub location: Option<String>,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct MergeAttempt {
-    pub commit: ObjectId,
-    /// The tip of the work branch that it merges.
-    pub work: ObjectId,
-    /// The tip that the branch must still have. None if the commit creates the branch.
-    pub onto: Option<ObjectId>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -223,7 +222,7 @@ pub struct Retries {
     pub transient: u32,
     pub transient_since: Option<Time>,
     /// Spent parked for passing faults.
-    pub transient_waited: std::time::Duration,
+    pub transient_waited: Duration,
     pub full_disk: u32,
 }
 
@@ -237,10 +236,11 @@ pub struct RefusedHost {
 }
 
 impl TurnKind {
-    pub fn activity(self) -> Activity {
+    pub fn phase(self) -> Phase {
         match self {
-            Self::Work => Activity::Work,
-            Self::Rework => Activity::Rework,
+            Self::Work => Phase::Work,
+            Self::Rework => Phase::Rework,
+            Self::Conflict => Phase::Merge,
         }
     }
 
@@ -248,6 +248,7 @@ impl TurnKind {
         match self {
             Self::Work => State::Working,
             Self::Rework => State::Reworking,
+            Self::Conflict => State::ReworkingForConflict,
         }
     }
 }
@@ -271,8 +272,13 @@ impl WorkItem {
 
     /// Its next phase runs the agent.
     pub fn needs_agent(&self) -> bool {
-        matches!(self.state, State::Queued | State::Working | State::Reworking)
+        use State::*;
+        matches!(self.state, Queued | Planning | PlanApproved | Working | Reworking | ReworkingForConflict)
             && !matches!(self.job, Job::AgentControl(_))
+    }
+
+    pub fn merge_timeout(&self) -> Duration {
+        Duration::from_mins(self.merge_timeout_minutes.into())
     }
 
     pub fn external_id(&self) -> Option<&String> {
@@ -285,22 +291,17 @@ impl WorkItem {
 
     /// The unfinished turn, if the present state carries it on.
     pub fn current_turn(&self) -> Option<&Turn> {
-        let state = if self.state == State::Queued { State::Working } else { self.state };
+        let is_before_work =
+            matches!(self.state, State::Queued | State::Planning | State::PlanReview | State::PlanApproved);
+        let state = if is_before_work { State::Working } else { self.state };
         self.turn.as_ref().filter(|turn| turn.kind.state() == state)
-    }
-
-    /// Whether `merge` holds all of the item's work. A push that arrives late may be of an earlier try.
-    pub fn is_wholly_in(&self, merge: &ObjectId) -> bool {
-        let tip = self.work.as_ref().map(|work| &work.tip);
-        self.landing.attempts.iter().any(|attempt| attempt.commit == *merge && Some(&attempt.work) == tip)
     }
 
     /// The newest commit that holds the agent's edits, with the base that it builds on.
     pub fn newest_edits(&self) -> Option<Work> {
-        let unfinished = self
-            .turn
-            .as_ref()
-            .and_then(|turn| Some(Work { base: turn.base.clone(), tip: turn.checkpoint.as_ref()?.commit.clone()? }));
+        let unfinished = self.turn.as_ref().and_then(|turn| {
+            Some(Work { base: turn.base.clone(), tip: turn.checkpoint.as_ref()?.edits.commit.clone()? })
+        });
         unfinished.or_else(|| self.work.clone())
     }
 

@@ -2,15 +2,19 @@
 
 use strum::{Display, EnumString, VariantNames};
 
-use super::{Cancellation, CancellationSource, Edit, Failure, FailureKind, TurnKind};
+use super::{Cancellation, CancellationSource, Edit, Failure, FailureKind, PlanReview, PullRequestState, TurnKind};
 use crate::{Refusal, State, event::Event};
 
 #[derive(Debug, Clone, Copy, PartialEq, Display, EnumString, VariantNames)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
 pub enum RetryFrom {
+    Planning,
+    PlanReview,
+    PlanApproved,
     Work,
     Rework,
     Audit,
+    ConflictRework,
     Merge,
     Upstream,
 }
@@ -24,6 +28,9 @@ impl RetryFrom {
     /// The phase that an item in this boundary state goes on with.
     pub fn of(state: State) -> Self {
         match state {
+            State::PlanReview => Self::PlanReview,
+            State::PlanApproved => Self::PlanApproved,
+            State::ReworkingForConflict => Self::ConflictRework,
             State::Reworking => Self::Rework,
             State::WorkComplete => Self::Audit,
             State::AuditPassed => Self::Merge,
@@ -36,7 +43,7 @@ impl RetryFrom {
 impl Edit {
     /// An item that a worker holds is only marked: the worker stops the agent and saves its edits first.
     pub fn cancel(&mut self, reason: Option<String>) -> Result<(), Refusal> {
-        if matches!(self.state, State::Done | State::NoActionRequired) {
+        if self.state.is_success() {
             return Err(Refusal::Conflict(format!("the item is {} and can no longer be cancelled", self.state)));
         }
         if self.cancellation.is_none() {
@@ -54,7 +61,9 @@ impl Edit {
     pub(super) fn enter_cancelled(&mut self) {
         let reason = self.cancellation.as_ref().and_then(|cancellation| cancellation.reason.as_ref());
         let mut message = reason.map_or("cancelled by the operator".into(), |reason| format!("cancelled: {reason}"));
-        if self.landing.push_attempts > 0 {
+        if let Some(pull) = self.unmerged_pull_request().filter(|pull| pull.state == PullRequestState::Open) {
+            message += &format!(". Its pull request is still open: {}", pull.url);
+        } else if self.landing.push_attempts > 0 {
             message += ". A push had been sent, and may yet arrive; cancelling again finds out";
         }
         self.end(State::Cancelled, Failure { kind: FailureKind::Cancelled, message });
@@ -70,6 +79,9 @@ impl Edit {
         }
         if self.holder.is_some() {
             return Err(Refusal::Conflict("the item's edits are being saved; try again in a moment".into()));
+        }
+        if let open @ [_, ..] = &self.open_questions()[..] {
+            return Err(Refusal::OpenQuestions(open.into()));
         }
         let actual = self.start_again(from);
         self.emit(Event::Retried { from: actual.to_string() });
@@ -102,8 +114,7 @@ impl Edit {
 
     /// `discard_sandbox` also gives up edits that could not be captured.
     pub fn abandon(&mut self, discard_sandbox: bool) -> Result<(), Refusal> {
-        if self.holder.is_some() || self.state == State::Done || (self.state.is_active() && self.state != State::Queued)
-        {
+        if self.holder.is_some() || self.state.is_success() || (self.state.is_active() && self.state != State::Queued) {
             return Err(Refusal::Conflict(format!(
                 "the item is {}; one in flight or done cannot be abandoned",
                 self.state
@@ -122,22 +133,44 @@ impl Edit {
     fn start_again(&mut self, from: Option<RetryFrom>) -> RetryFrom {
         let turn = self.turn.as_ref().map(|turn| turn.kind);
         let to = match (from, turn) {
+            (Some(RetryFrom::PlanReview), _) if self.plan.is_some() => State::PlanReview,
+            (Some(RetryFrom::PlanApproved), _) if self.plan.is_some() => State::PlanApproved,
+            (Some(RetryFrom::Planning | RetryFrom::PlanReview | RetryFrom::PlanApproved), _) => State::Queued,
+            (None, _) if self.plan.as_ref().is_some_and(|plan| !plan.is_approved()) => State::Queued,
             _ if self.work.is_none() => State::Queued,
+            (Some(RetryFrom::ConflictRework), _) | (None, Some(TurnKind::Conflict)) => State::ReworkingForConflict,
             (Some(RetryFrom::Work), _) | (None, Some(TurnKind::Work)) => State::Queued,
             (Some(RetryFrom::Rework) | None, Some(TurnKind::Rework)) => State::Reworking,
             (Some(RetryFrom::Upstream), _) if self.landing.merge_sha.is_some() => State::Merged,
             (Some(RetryFrom::Merge | RetryFrom::Upstream), _) => State::AuditPassed,
             (Some(RetryFrom::Rework | RetryFrom::Audit) | None, _) => State::WorkComplete,
         };
+        self.reopen_plan(from);
         let item = &mut self.item;
         (item.failure, item.cancellation, item.retries) = Default::default();
         (item.audit.iterations, item.landing.push_attempts, item.landing.lost_races) = (0, 0, 0);
+        (item.audit.empty_reworks, item.landing.conflicts) = Default::default();
         if to != State::Merged {
             item.landing.merge_sha = None;
         }
         self.with_turn(|turn| turn.interruptions = 0);
         self.item.counted &= to != State::Queued || !self.state.is_terminal();
         self.enter(to);
-        RetryFrom::of(to)
+        from.filter(|from| *from == RetryFrom::Planning).unwrap_or(RetryFrom::of(to))
+    }
+
+    fn reopen_plan(&mut self, from: Option<RetryFrom>) {
+        let (revision, at) = (self.prompt_revision, self.now);
+        self.item.plan.take_if(|_| from == Some(RetryFrom::Planning));
+        let Some(plan) = &mut self.item.plan else { return };
+        plan.rounds = 0;
+        let review = match from {
+            Some(RetryFrom::PlanReview) => None,
+            Some(RetryFrom::PlanApproved) => {
+                Some(PlanReview { approved: true, at, summary: "approved by the operator".into() })
+            }
+            _ => return,
+        };
+        (plan.review, plan.prompt_revision) = (review, revision);
     }
 }

@@ -1,16 +1,19 @@
 //! The changes that a worker makes as phases run.
 
 use super::{
-    Attachment, Checkpoint, Edit, Failure, FailureKind, MergeAttempt, RefusedHost, SandboxRef, Turn, TurnKind, Work,
-    WorkItem,
+    Attachment, Checkpoint, Edit, Edits, Failure, FailureKind, RefusedHost, SandboxRef, Turn, TurnKind, Work, WorkItem,
 };
-use crate::{BranchName, ObjectId, State, TurnId, audit::Report, event::Event};
+use crate::{
+    BranchName, ObjectId, State, TurnId,
+    event::Event,
+    speech::{Resolution, no_action_reason},
+};
 
 /// An agent can ask for any number of hosts; the first ones tell the story.
 const MAX_REFUSED_HOSTS: usize = 32;
 
 impl Turn {
-    fn new(id: TurnId, kind: TurnKind, base: Option<ObjectId>, start: Option<ObjectId>) -> Self {
+    pub(super) fn new(id: TurnId, kind: TurnKind, base: Option<ObjectId>, start: Option<ObjectId>) -> Self {
         Self {
             id,
             kind,
@@ -23,6 +26,8 @@ impl Turn {
             checkpoint: None,
             interruptions: 0,
             capture_error: None,
+            asked: Vec::new(),
+            resolution: Resolution::default(),
         }
     }
 }
@@ -44,12 +49,11 @@ impl Edit {
     }
 
     /// The project's address may have been changed since the item was queued.
-    pub fn note_repository(&mut self, url: String) {
-        self.item.repository_url = url;
+    pub fn note_base(&mut self, repository_url: String, branch: BranchName) {
+        (self.item.repository_url, self.item.base_branch) = (repository_url, Some(branch));
     }
 
-    pub fn begin_work(&mut self, id: TurnId, branch: BranchName, base: Option<ObjectId>) {
-        self.item.base_branch = Some(branch);
+    pub fn begin_work(&mut self, id: TurnId, base: Option<ObjectId>) {
         self.item.turn = Some(Turn::new(id, TurnKind::Work, base.clone(), base));
     }
 
@@ -78,18 +82,18 @@ impl Edit {
         self.with_turn(|turn| turn.session = session);
     }
 
-    pub fn agent_finished(&mut self) {
-        self.with_turn(|turn| turn.finished = true);
+    pub fn agent_finished(&mut self, resolution: Resolution) {
+        self.with_turn(|turn| (turn.finished, turn.resolution) = (true, resolution));
     }
 
-    pub fn save_checkpoint(&mut self, commit: Option<ObjectId>, objection: Option<String>, history: Option<Vec<u8>>) {
+    pub fn save_checkpoint(&mut self, edits: Edits, history: Option<Vec<u8>>) {
         let has_history = history.is_some();
-        if let Some(commit) = commit.clone() {
+        if let Some(commit) = edits.commit.clone() {
             self.emit(Event::Checkpointed { commit, has_history });
         }
         self.with_turn(|turn| {
-            turn.finished &= objection.is_none();
-            turn.checkpoint = Some(Checkpoint { commit, has_history, objection });
+            turn.finished &= edits.objection.is_none();
+            turn.checkpoint = Some(Checkpoint { edits, has_history });
         });
         self.attach(Attachment::History(history));
     }
@@ -111,96 +115,36 @@ impl Edit {
         }
     }
 
-    /// `commit` holds the turn's edits, if it made any.
-    pub fn complete_turn(&mut self, commit: Option<ObjectId>) {
-        let Some(Turn { kind, base, .. }) = self.item.turn.clone() else { return };
+    /// Ends a turn of work or rework.
+    pub fn complete_turn(&mut self, Edits { commit, no_action, .. }: Edits) {
+        let Some(Turn { kind, base, asked, .. }) = self.item.turn.clone() else { return };
+        let was_talk = self.has_unheard_answers() || !asked.is_empty();
         self.drop_turn();
         self.made_progress();
+        self.exchange_questions(asked);
         if kind == TurnKind::Work {
             self.item.audit = Default::default();
         }
-        self.item.audit.last_rework_was_empty = commit.is_none();
+        self.item.audit.reworked = kind == TurnKind::Rework;
+        self.item.audit.empty_reworks = if commit.is_none() && !was_talk { self.audit.empty_reworks + 1 } else { 0 };
         match commit {
             Some(tip) => self.item.work = Some(Work { base, tip }),
-            None if kind == TurnKind::Work => {
-                let message = "Agent produced no changes to commit".into();
-                return self.end(State::Failed, Failure { kind: FailureKind::Agent, message });
-            }
+            None if kind == TurnKind::Work && self.open_questions().is_empty() => return self.end_unchanged(no_action),
+            // What an earlier attempt made was given up with the retry, and stays under its own ref.
+            None if kind == TurnKind::Work => self.item.work = None,
             None => {}
         }
-        self.enter(State::WorkComplete);
+        self.await_answers();
     }
 
-    pub fn complete_audit(&mut self, mut report: Report, max_iterations: u32) {
-        self.made_progress();
-        let audit = &mut self.item.audit;
-        // A merge that fails takes back the pass before it, and so shares that round.
-        audit.iterations += u32::from(!report.after_merge || audit.passed.is_none());
-        report.iteration = audit.iterations;
-        let (iteration, passed) = (report.iteration, report.findings.is_empty());
-        audit.passed = passed.then(|| report.commit.clone());
-        audit.blocking_findings = Some(report.findings.len().try_into().unwrap_or(u32::MAX));
-        let failed_auditors: Vec<_> = report.findings.iter().map(|finding| finding.auditor.clone()).collect();
-        let summary: Vec<_> = report.findings.iter().map(|f| format!("{} {}", f.auditor, f.title)).collect();
-        self.emit(Event::AuditIteration { iteration, max_iterations, passed, failed_auditors });
-        // A base that moved is not the agent's fault, so it always earns a rework while any are allowed at all.
-        let may_rework = iteration < max_iterations || (report.after_merge && max_iterations > 1);
-        self.attach(Attachment::Report(report));
-        if passed {
-            self.enter(State::AuditPassed);
-        } else if may_rework {
-            self.enter(State::Reworking);
-        } else {
-            let message = format!("the audit still fails in round {iteration}, its last: {}", summary.join("; "));
-            self.end(State::AuditFailed, Failure { kind: FailureKind::Build, message });
-        }
-    }
-
-    /// The base was merged into the work branch, so that the agent sees what the gates saw.
-    pub fn catch_up(&mut self, work: Work) {
-        self.item.work = Some(work);
-    }
-
-    pub fn merge_conflicts(&mut self, message: String) {
-        self.end(State::MergeConflictResolutionFailed, Failure { kind: FailureKind::Other, message });
-    }
-
-    /// Recorded before any ref moves.
-    pub fn offer_merge(&mut self, attempt: MergeAttempt) {
-        self.item.landing.attempts.retain(|earlier| *earlier != attempt);
-        self.item.landing.attempts.push(attempt);
-    }
-
-    pub fn complete_merge(&mut self, merge_sha: ObjectId) {
-        self.item.landing.merge_sha = Some(merge_sha.clone());
-        self.emit(Event::MergeCompleted { merge_sha });
-        self.enter(State::Merged);
-    }
-
-    /// Recorded before the push is sent.
-    pub fn begin_push(&mut self) {
-        self.item.landing.push_attempts += 1;
-        self.enter(State::UpstreamPushing);
-    }
-
-    /// The branch moved under a merge, which must be made again.
-    pub fn lose_race(&mut self) {
-        self.item.landing.lost_races += 1;
-        self.item.landing.push_attempts = 0;
-        self.item.landing.merge_sha = None;
-        self.enter(State::AuditPassed);
-    }
-
-    pub fn land(&mut self, merge_sha: ObjectId, mut location: String) {
-        if !self.is_wholly_in(&merge_sha) {
-            location +=
-                &format!("\nThat was an earlier try. The work since has not landed, and is on {}", self.work_branch);
-        }
-        self.item.landing.merge_sha = Some(merge_sha);
-        self.item.landing.location = Some(location);
-        self.item.cancellation = None;
-        self.made_progress();
-        self.enter(State::Done);
+    fn end_unchanged(&mut self, no_action: Option<String>) {
+        const UNCHANGED: &str = "Agent produced no changes to commit";
+        let (state, message) = match no_action.as_deref().map(no_action_reason) {
+            Some(Ok(reason)) => (State::NoActionRequired, reason),
+            Some(Err(fault)) => (State::Failed, format!("{UNCHANGED}, and {fault}")),
+            None => (State::Failed, UNCHANGED.into()),
+        };
+        self.end(state, Failure { kind: FailureKind::Agent, message });
     }
 
     pub fn refuse_host(&mut self, refused: RefusedHost) {
@@ -215,7 +159,7 @@ impl Edit {
     }
 
     /// Passing troubles are counted afresh for each phase.
-    fn made_progress(&mut self) {
+    pub(super) fn made_progress(&mut self) {
         self.item.failure = None;
         self.item.retries.transient = 0;
         self.item.retries.no_progress = 0;

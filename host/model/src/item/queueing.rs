@@ -18,27 +18,27 @@ impl Edit {
                 self.item.budget_deferred = true;
                 self.emit(Event::BudgetDeferred { reason: wait.to_string(), suggested_retry_at: until });
             }
-            Wait::Paused(pause @ Pause { scope: Scope::Agent(_), .. }) => self.await_agent(&pause),
+            Wait::Paused(pause @ Pause { scope: Scope::Agent(_), .. }) => self.await_agent(self.agent.clone(), &pause),
             _ => {}
         }
     }
 
-    pub(super) fn await_agent(&mut self, pause: &Pause) {
+    pub(super) fn await_agent(&mut self, agent: String, pause: &Pause) {
         let (from_state, resume_in) = (self.state, boundary(self.state));
-        self.emit(Event::AgentPauseDeferred { agent: self.agent.clone(), reason: pause.reason.clone() });
+        self.emit(Event::AgentPauseDeferred { agent: agent.clone(), reason: pause.reason.clone() });
         let (reason, retry_from) = (pause.reason.clone(), RetryFrom::of(resume_in).to_string());
         self.enter_with(State::WaitingForAgentResume, Event::AwaitingAgent { from_state, reason, retry_from });
-        self.item.resume_in = Some(resume_in);
+        (self.item.resume_in, self.item.awaited_agent) = (Some(resume_in), Some(agent));
     }
 
     pub fn agent_resumed(&mut self) {
-        if let (State::WaitingForAgentResume, Some(to_state)) = (self.state, self.resume_in) {
-            self.emit(Event::AgentPauseLifted { agent: self.agent.clone(), to_state });
+        if let Some((agent, to_state)) = self.awaited_agent.clone().zip(self.resume_in) {
+            self.emit(Event::AgentPauseLifted { agent, to_state });
             self.enter(to_state);
         }
     }
 
-    /// `unmet` are those of `all` that are not done.
+    /// `unmet` are those of `all` whose changes are not in the base.
     pub fn set_dependencies(&mut self, all: Vec<ItemId>, unmet: Vec<ItemId>) {
         (self.item.depends_on, self.item.unmet_dependencies) = (all, unmet);
     }

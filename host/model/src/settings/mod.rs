@@ -16,12 +16,14 @@ macro_rules! section {
     };
 }
 
+mod audit;
 pub mod flat;
 pub mod layers;
 pub mod lenient;
 mod pool;
 mod project;
 mod span;
+mod upstream;
 mod validate;
 
 use std::{
@@ -29,11 +31,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use audit::*;
 pub use pool::*;
 pub use project::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 pub use span::{Minutes, Seconds, Span};
+pub use upstream::*;
 use url::Url;
 
 use crate::{ProjectId, network::HostRule};
@@ -65,6 +69,7 @@ section!(Settings {
     default_work_timeout_minutes: Minutes = Minutes::new(240),
     upstream_push_max_attempts: u32 = 5,
     upstream_push_backoff_seconds: Seconds = Seconds::new(15),
+    pull_request_poll_interval: Span = Span::seconds(60),
     concurrency: Option<u32> = None,
     worker_pool: WorkerPool = WorkerPool::default(),
     worker_pool_health_watchdog: Watchdog = Watchdog::default(),
@@ -108,6 +113,12 @@ section!(PipelineTuning {
     agent_session_resume_max_attempts: u32 = 2,
     default_quota_failure_pause: Span = Span::seconds(300),
     merge_landing_max_attempts: u32 = 3,
+    merge_guard_rework_max_attempts: u32 = 2,
+    max_plan_review_iterations: u32 = 3,
+    empty_rework_escalation_retries: u32 = 1,
+    reviewer_max_attempts: u32 = 3,
+    /// Zero turns it off.
+    auditor_idle_timeout: Span = Span::seconds(300),
     auditor_absolute_timeout: Span = Span::seconds(1800),
     sandbox_permit_wait_warning_threshold: Span = Span::seconds(300),
 });
@@ -166,6 +177,7 @@ impl Settings {
         }
         for project in &mut self.projects {
             project.repository_url.anchor(directory);
+            project.audit.prompt_directory.iter_mut().for_each(|path| *path = directory.join(&path));
             project.upstream.generic_url.iter_mut().for_each(|url| url.anchor(directory));
         }
     }
@@ -261,6 +273,18 @@ mod tests {
             (project(r#""Setup": {"Argv": "npm ci"}"#), "CodeyBox.Projects[0].Setup.Argv: expected a list"),
             (project(r#""Upstream": {"Kind": "svn"}"#), "'svn' is not supported; use one of noop, git-generic"),
             (project(r#""Upstream": {"GenericUrl": "/b"}"#), "set Upstream.Kind"),
+            (project(r#""Upstream": {"Kind": "git-generic", "AutoMerge": true}"#), "Kind must be github"),
+            (project(r#""Upstream": {"Kind": "github"}"#), "Upstream.TokenEnvVar must name"),
+            (project(r#""Knobs": {"Plan": "yes"}"#), "Knobs.plan: 'yes' is not supported; use one of off, on"),
+            (project(r#""Audit": {"Languages": ["csharp"]}"#), "use one of rust, node, python, go"),
+            (project(r#""Audit": {"Languages": ["go", "Go"]}"#), "'go:format-check' twice"),
+            (project(r#""Audit": {"Languages": ["go"], "ExcludedAuditors": ["go:lnit"]}"#), "no auditor 'go:lnit'"),
+            (project(r#""Audit": {"Profile": "fast"}"#), "Audit.Profiles has no 'fast'"),
+            (project(r#""Audit": {"Custom": [{"Kind": "llm", "Name": "a", "Argv": ["b"]}]}"#), "a ReviewFocus"),
+            (
+                project(r#""Audit": {"Custom": [{"Patterns": [{"Description": "a", "Regex": "("}]}]}"#),
+                "Patterns[0].Regex: regex parse error",
+            ),
             (project(r#""NetworkProfiles": {"Work": "docs"}"#), "SandboxNetworkProfiles has no 'docs'"),
         ] {
             assert!(error(&body).contains(expected), "{body}: {}", error(&body));

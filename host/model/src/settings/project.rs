@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::span::Minutes;
-use crate::{BranchName, ProjectId, remote::Remote};
+use super::{Audit, Minutes, Upstream};
+use crate::{BranchName, Phase, ProjectId, knobs::Knobs, remote::Remote};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -21,6 +21,10 @@ pub struct Project {
     pub git_author_email: Option<String>,
     pub setup: Option<Setup>,
     #[serde(default)]
+    pub allow_agent_questions: bool,
+    #[serde(default)]
+    pub knobs: Knobs,
+    #[serde(default)]
     pub audit: Audit,
     #[serde(default)]
     pub upstream: Upstream,
@@ -35,6 +39,19 @@ pub fn default_agent() -> String {
 }
 
 impl Project {
+    /// Each key that names an agent, with that name.
+    pub fn named_agents(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let reviewers = self.audit.per_auditor_agent.values().map(|name| ("Audit.PerAuditorAgent", name));
+        [("Agent", &self.agent)]
+            .into_iter()
+            .chain(self.audit.audit_agent.iter().map(|name| ("Audit.AuditAgent", name)))
+            .chain(reviewers)
+    }
+
+    pub fn takes_questions_in(&self, phase: Phase) -> bool {
+        self.allow_agent_questions && matches!(phase, Phase::Work | Phase::Rework)
+    }
+
     pub fn name(&self) -> &str {
         self.display_name.as_deref().unwrap_or(self.id.as_str())
     }
@@ -43,7 +60,7 @@ impl Project {
 /// A program and its arguments. No shell reads them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Vec<String>")]
-pub struct Argv(Vec<String>);
+pub struct Argv(pub(super) Vec<String>);
 
 impl Argv {
     pub fn words(&self) -> &[String] {
@@ -80,52 +97,10 @@ fn default_setup_timeout() -> Minutes {
     Minutes::new(30)
 }
 
-section!(Audit {
-    max_iterations: u32 = 3,
-    per_iteration_timeout_minutes: Minutes = Minutes::new(120),
-    stop_on_first_failure: bool = false,
-    custom: Vec<Auditor> = Vec::new(),
-    /// Zero turns the stuck probe off.
-    stuck_threshold_minutes: Minutes = Minutes::new(10),
-    auto_retry_on_stuck: bool = false,
-    max_stuck_retries: u32 = 2,
-});
-
 section!(
     /// Zero is no limit.
     Budget { max_items_per_hour: u32 = 0, max_items_per_day: u32 = 0, max_concurrent_for_project: u32 = 0 }
 );
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Auditor {
-    pub kind: AuditorKind,
-    pub name: String,
-    pub argv: Argv,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum AuditorKind {
-    Shell,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase", default)]
-pub struct Upstream {
-    pub kind: UpstreamKind,
-    /// With none, the project's `RepositoryUrl`.
-    pub generic_url: Option<Remote>,
-    pub token_env_var: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum UpstreamKind {
-    #[default]
-    Noop,
-    GitGeneric,
-}
 
 /// For each kind of command, the name of an entry in `SandboxNetworkProfiles`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -136,6 +111,8 @@ pub struct NetworkProfiles {
     pub work: Option<String>,
     pub rework: Option<String>,
     pub audit_tool: Option<String>,
+    pub audit_agent: Option<String>,
+    pub merge: Option<String>,
 }
 
 /// A kind of command that runs in a sandbox, named as its key in `NetworkProfiles`.
@@ -146,6 +123,8 @@ pub enum Activity {
     Work,
     Rework,
     AuditTool,
+    AuditAgent,
+    Merge,
 }
 
 impl NetworkProfiles {
@@ -156,6 +135,8 @@ impl NetworkProfiles {
             Activity::Work => self.work.as_deref(),
             Activity::Rework => self.rework.as_deref().or(self.work.as_deref()),
             Activity::AuditTool => self.audit_tool.as_deref(),
+            Activity::AuditAgent => self.audit_agent.as_deref(),
+            Activity::Merge => self.merge.as_deref().or(self.work.as_deref()),
         }
     }
 }

@@ -1,10 +1,13 @@
 //! The rules that span more than one value.
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    time::Duration,
+};
 
 use strum::IntoEnumIterator;
 
-use super::{Activity, Project, Settings, Span, UpstreamKind, named};
+use super::{Activity, Audit, Profile, Project, Settings, Span, named};
 use crate::ids::is_word;
 
 fn require(holds: bool, complaint: impl Into<String>) -> Result<(), String> {
@@ -47,9 +50,13 @@ impl Settings {
             ("SandboxUserId", self.sandbox_user_id),
             ("UpstreamPushMaxAttempts", self.upstream_push_max_attempts),
             ("PipelineTuning.MergeLandingMaxAttempts", tuning.merge_landing_max_attempts),
+            ("PipelineTuning.MergeGuardReworkMaxAttempts", tuning.merge_guard_rework_max_attempts),
+            ("PipelineTuning.MaxPlanReviewIterations", tuning.max_plan_review_iterations),
+            ("PipelineTuning.ReviewerMaxAttempts", tuning.reviewer_max_attempts),
         ])?;
         above_zero(&[
             ("DefaultWorkTimeoutMinutes", self.default_work_timeout_minutes.0),
+            ("PullRequestPollInterval", self.pull_request_poll_interval.0),
             ("DeadWorker.HeartbeatInterval", dead.heartbeat_interval.0),
             ("DeadWorker.CheckInterval", dead.check_interval.0),
             ("PipelineTuning.AuditorAbsoluteTimeout", tuning.auditor_absolute_timeout.0),
@@ -150,26 +157,18 @@ impl Settings {
     }
 
     fn validate_project(&self, project: &Project) -> Result<(), String> {
-        let Project { audit, upstream, setup, .. } = project;
-        at_least_one(&[("Audit.MaxIterations", audit.max_iterations)])?;
+        let Project { audit, setup, .. } = project;
+        audit.validate()?;
+        project.validate_upstream().map_err(|error| format!("Upstream.{error}"))?;
         above_zero(&[
             ("WorkTimeoutMinutes", project.work_timeout_minutes.map_or(Duration::MAX, |minutes| minutes.0)),
             ("Setup.TimeoutMinutes", setup.as_ref().map_or(Duration::MAX, |setup| setup.timeout_minutes.0)),
             ("Audit.PerIterationTimeoutMinutes", audit.per_iteration_timeout_minutes.0),
         ])?;
-        distinct("Audit.Custom", audit.custom.iter().map(|auditor| auditor.name.as_str()))?;
+
         require(
             project.git_author_name.is_some() == project.git_author_email.is_some(),
             "GitAuthorName and GitAuthorEmail go together; set both or neither",
-        )?;
-        require(
-            upstream.kind != UpstreamKind::Noop || (upstream.generic_url.is_none() && upstream.token_env_var.is_none()),
-            "Upstream: nothing is pushed, so its other keys would do nothing; set Upstream.Kind to git-generic",
-        )?;
-        require(
-            upstream.token_env_var.is_none()
-                || upstream.generic_url.as_ref().unwrap_or(&project.repository_url).http_origin().is_some(),
-            "Upstream.TokenEnvVar works only with an HTTP(S) address; for ssh, use a key",
         )?;
         for file in setup.iter().flat_map(|setup| &setup.key_files) {
             let plain =
@@ -182,5 +181,33 @@ impl Settings {
             }
             _ => Ok(()),
         })
+    }
+}
+
+impl Audit {
+    fn validate(&self) -> Result<(), String> {
+        at_least_one(&[
+            ("Audit.MaxIterations", self.max_iterations),
+            ("Audit.MaxLlmAuditorParallelism", self.max_llm_auditor_parallelism),
+        ])?;
+        distinct("Audit.Profiles", self.profiles.keys().map(String::as_str))?;
+        let profile = self.profile.as_deref().unwrap_or_default();
+        require(self.auditors(None).is_some(), format!("Audit.Profile: Audit.Profiles has no '{profile}'"))?;
+        let mut all = Vec::new();
+        for profile in self.profiles.values().chain([&Profile::default()]) {
+            let listed = self.listed(profile);
+            distinct("Audit", listed.iter().map(|auditor| auditor.name.as_str()))?;
+            all.extend(listed);
+        }
+        // A name that is mistyped would leave an auditor running, or on the wrong agent, without a word.
+        let known = |key: &str, name: &String, only_reviewers: bool| {
+            let fitting = all.iter().filter(|auditor| !only_reviewers || auditor.as_reviewer().is_some());
+            let names = BTreeSet::from_iter(fitting.map(|auditor| auditor.name.as_str()));
+            let complaint = format!("Audit.{key}: there is no auditor '{name}' for it; the project has {names:?}");
+            require(names.iter().any(|known| known.eq_ignore_ascii_case(name)), complaint)
+        };
+        let of_profiles = self.profiles.values().flat_map(|profile| profile.excluded_auditors.iter().flatten());
+        self.excluded_auditors.iter().chain(of_profiles).try_for_each(|name| known("ExcludedAuditors", name, false))?;
+        self.per_auditor_agent.keys().try_for_each(|name| known("PerAuditorAgent", name, true))
     }
 }

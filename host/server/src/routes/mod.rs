@@ -6,6 +6,7 @@ mod items;
 mod list;
 mod output;
 mod pauses;
+mod review;
 pub mod service;
 
 use axum::{
@@ -36,6 +37,10 @@ pub fn router() -> Router<App> {
         .route("/workitems/{id}/dependents", get(list::dependents))
         .route("/workitems/{id}/retry", post(items::retry))
         .route("/workitems/{id}/events", get(events::of_item))
+        .route("/workitems/{id}/audit-reports", get(review::reports))
+        .route("/workitems/{id}/questions", get(review::questions))
+        .route("/workitems/{id}/answer", post(review::answer))
+        .route("/workitems/{id}/dismiss-question", post(review::dismiss))
         .route("/workitems/{id}/diff", get(output::diff))
         .route("/workitems/{id}/stdout-tail", get(output::tail))
         .route("/workitems/{id}/log", get(output::log))

@@ -11,7 +11,10 @@ impl Agent for Misbehaving {
 
     fn start(turn: Turn, _: Self::Settings) -> Result<(Self, Launch), String> {
         let script = "echo kept >edit.txt; echo edited; head -n 1 >reply.txt";
-        Ok((Self(turn.prompt), Launch { keep_stdin_open: true, ..Launch::new(["sh", "-c", script], String::new()) }))
+        Ok((
+            Self(turn.prompt.lines().last().unwrap_or_default().into()),
+            Launch { keep_stdin_open: true, ..Launch::new(["sh", "-c", script], String::new()) },
+        ))
     }
 
     fn line(&mut self, _: Source, _: &str, events: &mut Vec<Event>) {

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, bail};
-use codeybox_model::{BranchName, request::NewItem};
+use codeybox_model::{BranchName, request::NewItem, settings::lenient};
 use reqwest::Method;
 
 use super::follow;
@@ -57,6 +57,15 @@ pub struct Arguments {
     /// Run it only in a sandbox member that has this capability. May be repeated
     #[arg(long, value_name = "TAG")]
     capability: Vec<String>,
+    /// Use this entry of the project's Audit.Profiles
+    #[arg(long, value_name = "NAME")]
+    auditor_profile: Option<String>,
+    /// Whether the agent first writes a plan, which is reviewed [default: the project's]
+    #[arg(long, value_name = "on|off", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
+    plan: Option<String>,
+    /// surgical, moderate or refactor [default: the project's]
+    #[arg(long, value_name = "SCOPE")]
+    change_scope: Option<String>,
     /// Follow the item until it ends, as `queue watch` does
     #[arg(long)]
     watch: bool,
@@ -71,6 +80,7 @@ pub async fn execute(client: &Client, arguments: Arguments, format: Format) -> R
         Some(project) => project,
         None => only_project(client).await?,
     };
+    let knobs = serde_json::json!({ "plan": arguments.plan, "changeScope": arguments.change_scope });
     let request = NewItem {
         project_id,
         title: arguments.title.unwrap_or_else(|| title_of(&prompt)),
@@ -84,6 +94,8 @@ pub async fn execute(client: &Client, arguments: Arguments, format: Format) -> R
         external_id: arguments.external_id,
         is_refactor: arguments.refactor,
         required_capabilities: arguments.capability,
+        auditor_profile: arguments.auditor_profile,
+        knobs: lenient::read(&knobs, "knobs").map_err(anyhow::Error::msg)?,
         ..NewItem::default()
     };
     let item = client.json(client.request(Method::POST, "/workitems").json(&request)).await?;

@@ -57,7 +57,7 @@ pub async fn watch(client: &Client, path: &str, format: Format) -> Result<ExitCo
             if !format.json {
                 format.print(&item, text(&item["state"]), text(&item["location"]))?;
             }
-            return Ok(if state == State::Done { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+            return Ok(if state.is_success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         tokio::time::sleep(POLL).await;
     }

@@ -4,6 +4,7 @@ mod add;
 mod control;
 mod edit;
 mod follow;
+mod review;
 mod view;
 
 use std::process::ExitCode;
@@ -31,7 +32,7 @@ pub struct Arguments {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Queue a task
-    Add(add::Arguments),
+    Add(Box<add::Arguments>),
     /// List work items, newest first
     Ls {
         /// Only this project's
@@ -46,7 +47,7 @@ enum Command {
     },
     /// Show one work item
     Show { id: String },
-    /// Follow a work item until it ends; fail unless it is done
+    /// Follow a work item until it ends; fail unless it is done or needs no change
     Watch { id: String },
     /// Print what a work item's agent and gates wrote
     Logs {
@@ -67,12 +68,15 @@ enum Command {
     /// Run a failed, cancelled or parked work item again
     Retry {
         id: String,
-        /// work, rework, audit, merge or upstream [default: where it stopped]
+        /// planning, plan_review, plan_approved, work, rework, audit, conflict_rework, merge or upstream
+        /// [default: where it stopped]
         #[arg(long, value_name = "PHASE")]
         from: Option<String>,
     },
     /// List the items that depend on one
     Deps { id: String },
+    #[command(flatten)]
+    Review(review::Command),
     #[command(flatten)]
     Edit(edit::Command),
     #[command(flatten)]
@@ -90,7 +94,8 @@ fn print_items(items: &Value, format: Format) -> Result<()> {
 pub async fn execute(Arguments { command, connection, format }: Arguments) -> Result<ExitCode> {
     let client = &connection.open()?;
     match command {
-        Command::Add(arguments) => return add::execute(client, arguments, format).await,
+        Command::Add(arguments) => return add::execute(client, *arguments, format).await,
+        Command::Review(command) => return review::execute(client, command, format).await,
         Command::Edit(command) => return edit::execute(client, command, format).await,
         Command::Control(command) => return control::execute(client, command, format).await,
         Command::Deps { id } => print_items(

@@ -7,7 +7,7 @@ use codeybox_model::{
 use comfy_table::{Table, presets};
 use serde_json::Value;
 
-use crate::client::{each, text};
+use crate::client::{each, stack, text};
 
 const MAX_PROMPT_BYTES: usize = 2000;
 
@@ -61,6 +61,14 @@ pub fn details(item: &Value) -> String {
         ("Refused", Vec::from_iter(refused).join("\n")),
         ("Result", field("location")),
         ("Merge", field("mergeSha")),
+        (
+            "Pull request",
+            item["pullRequestUrl"]
+                .as_str()
+                .map(|url| format!("{url} ({})", field("pullRequestState")))
+                .unwrap_or_default(),
+        ),
+        ("Plan review", field("planReviewSummary")),
         ("External id", field("externalId")),
         ("Depends on", each(&item["dependsOn"], |id| text(id).into())),
         ("Project", field("projectId")),
@@ -70,6 +78,7 @@ pub fn details(item: &Value) -> String {
         ("Work branch", field("workBranch")),
         ("Priority", count("priority")),
         ("Audits", count("auditIterations")),
+        ("Blocking", count("finalAuditBlockingFindings")),
         ("Recoveries", count("recoveryAttempts")),
         ("Created", time(&item["createdAt"]) + " UTC"),
         ("Updated", time(&item["updatedAt"]) + " UTC"),
@@ -85,12 +94,20 @@ pub fn event(envelope: &Value) -> Option<String> {
     let (name, details, item) = (text(&envelope["eventType"]), &envelope["details"], &envelope["workItem"]);
     let state = State::parse(text(&item["state"])).ok()?;
     let what = match name {
+        "work_item.needs_operator_input" => {
+            stack([format!("{state}: waiting for {}", text(&details["waitingFor"])), text(&item["lastError"]).into()])
+        }
         _ if name == state.event_name() && (state.is_active() || state == State::Done) => state.to_string(),
         _ if name == state.event_name() => format!("{state}: {}", text(&item["lastError"])),
         "work_item.audit_iteration" if details["passed"] == false => {
             let failed = details["failedAuditors"].as_array()?.iter().map(text);
             format!("  round {} failed: {}", details["iteration"], Vec::from_iter(failed).join(", "))
         }
+        "work_item.question_asked" => {
+            format!("  question {}: {}", text(&details["questionId"]), text(&details["questionText"]))
+        }
+        "merge.resolution_rejected" => format!("  the resolution was rejected, because {}", text(&details["reason"])),
+        "work_item.pull_request_opened" => format!("  opened {}", text(&details["url"])),
         "work_item.network_refused" => {
             format!("  refused {}; to allow it, {}", text(&details["host"]), text(&details["allowWith"]))
         }

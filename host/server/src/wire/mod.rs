@@ -1,15 +1,19 @@
 //! What clients see. These types are apart from the model's, so that a refactoring cannot change the protocol.
 
+mod review;
+
 use std::collections::BTreeMap;
 
 use chrono::SecondsFormat;
 use codeybox_model::{
     BranchName, FailureKind, ItemId, ObjectId, ProjectId, State, Time, WorkItem,
     event::{ItemSummary, LoggedEvent},
-    item::{AgentControl, CancellationSource, Job, RefusedHost, RetryFrom},
+    item::{AgentControl, CancellationSource, Job, PullRequestState, RefusedHost, RetryFrom},
+    knobs::Knobs,
     pause::split_route,
-    settings::{self, Settings, UpstreamKind},
+    settings::{self, Language, ReviewType, Settings, UpstreamKind},
 };
+pub use review::{Question, Report};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
@@ -55,6 +59,11 @@ pub struct Record {
     queue_position: i64,
     work_timeout_minutes: Option<u32>,
     merge_timeout_minutes: u32,
+    auditor_profile: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    knobs: Option<Knobs>,
+    #[serde(flatten)]
+    plan: Option<Plan>,
 
     state: State,
     waiting_for: Option<String>,
@@ -71,6 +80,12 @@ pub struct Record {
     upstream_push_attempts: u32,
     merge_sha: Option<ObjectId>,
     location: Option<String>,
+    pull_request_number: Option<u64>,
+    pull_request_url: Option<String>,
+    pull_request_state: Option<PullRequestState>,
+    pull_request_merge_sha: Option<ObjectId>,
+    merged_pr_number: Option<u64>,
+    merged_pr_url: Option<String>,
 
     recovery_attempts: u32,
     quota_reset_at: Option<Stamp>,
@@ -81,6 +96,17 @@ pub struct Record {
     transient_retry_attempts: u32,
     transient_retry_first_failed_at: Option<Stamp>,
     transient_retry_from: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Plan {
+    plan_artifact: String,
+    plan_generated_at: Stamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plan_reviewed_at: Option<Stamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plan_review_summary: Option<String>,
 }
 
 /// What a record says beyond the item itself.
@@ -96,11 +122,23 @@ impl Record {
         let parked = |state| parked(state).map(|(at, to)| (Stamp(at), RetryFrom::of(to).to_string())).unzip();
         let (next_quota_retry_at, quota_retry_from) = parked(State::WaitingForQuotaReset);
         let (next_transient_retry_at, transient_retry_from) = parked(State::WaitingForTransientRetry);
-        let paused = item.resume_in.filter(|_| item.state == State::WaitingForAgentResume);
+        let paused = item.awaited_agent.clone().zip(item.resume_in);
         let (agent_pause_target, agent_pause_retry_from) =
-            paused.map(|to| (item.agent.clone(), RetryFrom::of(to).to_string())).unzip();
+            paused.map(|(agent, to)| (agent, RetryFrom::of(to).to_string())).unzip();
         let (external_id, (agent, instance)) = (item.external_id().cloned(), split_route(&item.agent));
         let (failure_kind, last_error) = item.failure.map(|failure| (failure.kind, failure.message)).unzip();
+        let plan = item.plan.map(|plan| {
+            let (plan_reviewed_at, plan_review_summary) =
+                plan.review.map(|review| (Stamp(review.at), review.summary)).unzip();
+            Plan {
+                plan_artifact: plan.text,
+                plan_generated_at: Stamp(plan.written_at),
+                plan_reviewed_at,
+                plan_review_summary,
+            }
+        });
+        let pull = item.landing.pull_request.as_ref();
+        let merged = pull.filter(|pull| pull.state == PullRequestState::Merged);
         Self {
             id: item.id,
             project_id: item.project_id,
@@ -127,12 +165,15 @@ impl Record {
             queue_position: item.queue_position,
             work_timeout_minutes: item.work_timeout_minutes,
             merge_timeout_minutes: item.merge_timeout_minutes,
+            auditor_profile: item.auditor_profile,
+            knobs: Some(item.knobs).filter(|knobs| *knobs != Knobs::default()),
+            plan,
             state: item.state,
             waiting_for,
             created_at: Stamp(item.created_at),
             updated_at: Stamp(item.updated_at),
             last_error,
-            failure_kind,
+            failure_kind: failure_kind.filter(|_| item.state != State::NoActionRequired),
             cancellation_source: item.cancellation.map(|cancellation| cancellation.source),
             refused_hosts: item.refused_hosts,
             audit_iterations: item.audit.iterations,
@@ -141,6 +182,12 @@ impl Record {
             upstream_push_attempts: item.landing.push_attempts,
             merge_sha: item.landing.merge_sha,
             location: item.landing.location,
+            pull_request_number: pull.map(|pull| pull.number),
+            pull_request_url: pull.map(|pull| pull.url.clone()),
+            pull_request_state: pull.map(|pull| pull.state),
+            pull_request_merge_sha: merged.and_then(|pull| pull.merge_sha.clone()),
+            merged_pr_number: merged.map(|pull| pull.number),
+            merged_pr_url: merged.map(|pull| pull.url.clone()),
             recovery_attempts: item.retries.recoveries,
             quota_reset_at: item.retries.quota_reset_at.map(Stamp),
             next_quota_retry_at,
@@ -164,6 +211,9 @@ pub struct Project {
     default_agent: String,
     upstream_kind: UpstreamKind,
     auditors: Vec<String>,
+    audit_languages: Vec<Language>,
+    audit_types: Vec<ReviewType>,
+    auditor_profiles: Vec<String>,
     audit_max_iterations: u32,
 }
 
@@ -176,7 +226,10 @@ impl From<&settings::Project> for Project {
             default_base_branch: project.base_branch.clone(),
             default_agent: project.agent.clone(),
             upstream_kind: project.upstream.kind,
-            auditors: project.audit.custom.iter().map(|auditor| auditor.name.clone()).collect(),
+            auditors: project.audit.auditors(None).into_iter().flatten().map(|auditor| auditor.name).collect(),
+            audit_languages: project.audit.languages.clone(),
+            audit_types: project.audit.audit_types.clone(),
+            auditor_profiles: project.audit.profiles.keys().cloned().collect(),
             audit_max_iterations: project.audit.max_iterations,
         }
     }

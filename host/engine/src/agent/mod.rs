@@ -1,22 +1,22 @@
 //! One run of an agent's CLI: its plugin says how to start it and what its output means.
 
-use std::{sync::atomic::Ordering, time::Duration};
+mod listener;
+mod stuck;
+
+use std::time::Duration;
 
 use codeybox_model::{
-    FailureKind, Halt, Time,
-    network::Policy,
-    settings::Activity,
-    text::{Excerpt, cut},
+    FailureKind, Halt, ObjectId, Phase, Time, network::Policy, prompt::Brief, speech::QuestionScanner,
 };
-use codeybox_runtime::{AgentEvent, AgentRun, Command, Error, Exit, GATEWAY_PLACEHOLDER, Outcome, Role, Source, Turn};
+use codeybox_runtime::{Command, Error, Exit, GATEWAY_PLACEHOLDER, Outcome, Role, Turn};
+use listener::Listener;
+pub use stuck::Signs;
 use tokio::{io::AsyncWriteExt, sync::mpsc};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     config::AgentConfig,
-    crash::{self, Point},
     project::Site,
-    stuck::{self, Signs},
     worker::Worker,
     workspace::{Job, Workspace},
 };
@@ -25,34 +25,77 @@ use crate::{
 const LINGER: Duration = Duration::from_secs(10);
 const WORKSPACE_CHECK: Duration = Duration::from_secs(3);
 const KILLED: u8 = 128 + 9;
-const MAX_SESSION_BYTES: usize = 256;
-const MAX_TOOL_TEXT_BYTES: usize = 2000;
 const MAX_PENDING_REPLIES: usize = 256;
 
-pub enum Ended {
-    Success,
-    HistoryLost,
+pub struct Errand<'a> {
+    pub agent: &'a AgentConfig,
+    pub phase: Phase,
+    pub reviewer: Option<&'a str>,
+    pub prompt: String,
+    /// The CLI's session to go on with.
+    pub resume: Option<String>,
 }
 
+/// The agent of this name, or else the item's own, unless it is paused.
+pub async fn choose(worker: &Worker, name: Option<&str>) -> Result<AgentConfig, Halt> {
+    let agent = worker.config.agent(name.unwrap_or(&worker.item().agent))?;
+    match worker.engine.store.read(|view| view.pauses(chrono::Utc::now())).await?.of_agent(&agent.name) {
+        Some(pause) => Err(Halt::AgentPaused { agent: agent.name.clone(), pause: Box::new(pause.clone()) }),
+        None => Ok(agent.clone()),
+    }
+}
+
+/// The task as it is now, with the rules of `base`.
+pub async fn brief(worker: &Worker, site: &Site<'_>, base: Option<&ObjectId>) -> Result<Brief, Halt> {
+    let id = worker.item().id;
+    let read =
+        async { Ok::<_, Halt>(worker.engine.store.read(move |view| Ok((view.item(id)?, view.prompt(id)?))).await?) };
+    let ((item, task), house_rules) = tokio::try_join!(read, async { Ok(site.repository.house_rules(base).await?) })?;
+    let scope = item.knobs.over(site.settings.knobs).change_scope.unwrap_or_default();
+    Ok(Brief { task, revision: item.prompt_revision, house_rules, scope, questions: item.questions })
+}
+
+/// Returns the agent's last words.
 pub async fn run(
     worker: &Worker,
     site: &Site<'_>,
     workspace: &Workspace,
-    activity: Activity,
-    prompt: String,
-    resume: Option<String>,
-) -> Result<Ended, Halt> {
-    let agent = worker.config.agent(&worker.item().agent)?;
-    let api = agent.api()?;
-    let turn = agent.turn(prompt, resume, workspace.layout().await?.work);
+    mut errand: Errand<'_>,
+) -> Result<String, Halt> {
+    loop {
+        match run_once(worker, site, workspace, &errand).await? {
+            Some(reply) => return Ok(reply),
+            None if errand.resume.take().is_some() => worker.commit(|edit| edit.set_session(None)).await?,
+            None => return Err(Halt::failed(FailureKind::Agent, "the agent could not start a session")),
+        }
+    }
+}
+
+/// None if the CLI did not find the session.
+async fn run_once(
+    worker: &Worker,
+    site: &Site<'_>,
+    workspace: &Workspace,
+    errand: &Errand<'_>,
+) -> Result<Option<String>, Halt> {
+    let Errand { agent, phase, reviewer, .. } = *errand;
+    let (api, activity) = (agent.api()?, phase.activity());
+    let turn = agent.turn(errand.prompt.clone(), errand.resume.clone(), workspace.layout().await?.work);
     let (mut plugin, launch) = worker.engine.runtime.agent(&agent.plugin).start(&turn).await?;
     drop(turn);
     let program = launch.argv.first().cloned().unwrap_or_default();
     let allowed = worker.config.settings.allowed_hosts(site.settings, activity).unwrap_or_default();
     let files = launch.files.into_iter().map(|file| (file.path, file.content)).collect();
-    let (signs, sample_interval) = (&Signs::default(), stuck::sample_interval(worker, site.settings));
+    let (signs, probe) = (&Signs::default(), stuck::Watch::new(worker, site.settings, errand));
     let confined = worker.engine.health(workspace.provider()).await?.confines_network;
-    let command = Command { env: launch.env, files, sample_interval, ..Command::new(Role::Untrusted, launch.argv) };
+    let mut command = Command {
+        env: launch.env,
+        files,
+        sample_interval: probe.sample_interval(),
+        ..Command::new(Role::Untrusted, launch.argv)
+    };
+    command.env.push(("CODEYBOX_PHASE".into(), phase.to_string()));
+    command.env.extend(reviewer.map(|name| ("CODEYBOX_AUDITOR".into(), name.into())));
     let job = Job {
         command,
         activity,
@@ -74,14 +117,23 @@ pub async fn run(
     };
     let (output, lines) = mpsc::channel(1);
     let finished = CancellationToken::new();
-    let listener = Listener { worker, replies: launch.keep_stdin_open.then_some(replies), finished: &finished, signs };
+    let mut listener = Listener {
+        worker,
+        phase,
+        reviewer,
+        replies: launch.keep_stdin_open.then_some(replies),
+        finished: &finished,
+        signs,
+        questions: site.settings.takes_questions_in(phase).then(QuestionScanner::default),
+        last_words: listener::no_words(),
+    };
     let exit = tokio::select! {
         ran = async { tokio::try_join!(workspace.run(worker, job, stdin, output), listener.run(&mut plugin, lines)) } => {
             Some(ran?.0.exit)
         }
         () = async { finished.cancelled().await; tokio::time::sleep(LINGER).await } => None,
         halt = watch_for_deletion(workspace) => return Err(halt),
-        halt = stuck::watch(worker, site.settings, activity, signs, confined) => return Err(halt),
+        halt = probe.until_stuck(signs, confined) => return Err(halt),
         never = feed => never,
     };
     let code = match exit {
@@ -92,16 +144,19 @@ pub async fn run(
         }
         Some(Exit::NotStarted(why)) => return Err(Halt::failed(FailureKind::AgentUnavailable, why)),
     };
-    judge(agent, plugin.finish(code).await?, code)
+    Ok(judge(agent, plugin.finish(code).await?, code)?.then(|| listener.last_words.finish()))
 }
 
-fn judge(agent: &AgentConfig, outcome: Outcome, code: Option<u8>) -> Result<Ended, Halt> {
+/// False if the CLI did not find the session.
+fn judge(agent: &AgentConfig, outcome: Outcome, code: Option<u8>) -> Result<bool, Halt> {
     Err(match outcome {
-        Outcome::Success => return Ok(Ended::Success),
-        Outcome::HistoryLost => return Ok(Ended::HistoryLost),
-        Outcome::Quota(quota) => {
-            Halt::Quota { message: quota.message, resets_at: quota.resets_at.and_then(Time::from_timestamp_secs) }
-        }
+        Outcome::Success => return Ok(true),
+        Outcome::HistoryLost => return Ok(false),
+        Outcome::Quota(quota) => Halt::Quota {
+            agent: agent.name.clone(),
+            message: quota.message,
+            resets_at: quota.resets_at.and_then(Time::from_timestamp_secs),
+        },
         Outcome::Transient(message) => Halt::Transient(message),
         Outcome::Auth(message) => {
             let source = agent.api().ok().flatten().map(|api| format!("; check {}", api.source)).unwrap_or_default();
@@ -144,72 +199,5 @@ impl AgentConfig {
              and if it is a script, its interpreter too",
             self.name
         )
-    }
-}
-
-struct Listener<'a> {
-    worker: &'a Worker,
-    /// Dropping this closes the CLI's stdin.
-    replies: Option<mpsc::Sender<String>>,
-    finished: &'a CancellationToken,
-    signs: &'a Signs,
-}
-
-impl Listener<'_> {
-    async fn run(mut self, plugin: &mut AgentRun, mut output: mpsc::Receiver<(Source, String)>) -> Result<(), Halt> {
-        while let Some((source, lines)) = output.recv().await {
-            let mut shown = String::new();
-            for event in plugin.read(source, &lines).await? {
-                self.handle(event, &mut shown).await?;
-            }
-            self.worker.log(&shown);
-            crash::at(Point::AgentSpoke);
-        }
-        Ok(())
-    }
-
-    async fn handle(&mut self, event: AgentEvent, shown: &mut String) -> Result<(), Halt> {
-        if !matches!(event, AgentEvent::Notice(_)) {
-            self.signs.progress_events.fetch_add(1, Ordering::Relaxed);
-        }
-        let brief = |text: &str| Excerpt::of(text.trim_end(), MAX_TOOL_TEXT_BYTES).replace('\n', "\n  ");
-        let text = match event {
-            AgentEvent::Text(text) => text,
-            AgentEvent::ToolCall(call) => format!("> {}: {}", cut(&call.name, 100), brief(&call.input)),
-            AgentEvent::ToolResult(result) => {
-                format!("  {}{}", if result.failed { "failed: " } else { "" }, brief(&result.output))
-            }
-            AgentEvent::Notice(notice) => format!("! {}", brief(&notice)),
-            AgentEvent::Usage(used) => format!(
-                "tokens: {} in, {} cached, {} out",
-                used.input_tokens, used.cached_input_tokens, used.output_tokens
-            ),
-            AgentEvent::Session(session) => {
-                let session = Some(cut(&session, MAX_SESSION_BYTES).to_owned());
-                if self.worker.item().turn.is_some_and(|turn| turn.session != session) {
-                    self.worker.commit(|edit| edit.set_session(session)).await?;
-                }
-                return Ok(());
-            }
-            AgentEvent::Reply(reply) => {
-                // Waiting for room could deadlock with a CLI that waits for us to read.
-                let full = self.replies.as_ref().is_some_and(|replies| replies.try_send(reply).is_err());
-                return if full {
-                    Err(Halt::failed(FailureKind::Agent, "the agent stopped reading its input"))
-                } else {
-                    Ok(())
-                };
-            }
-            AgentEvent::Finished => {
-                self.replies = None;
-                self.finished.cancel();
-                return Ok(());
-            }
-        };
-        shown.push_str(&text);
-        if !text.ends_with('\n') {
-            shown.push('\n');
-        }
-        Ok(())
     }
 }

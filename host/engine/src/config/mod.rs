@@ -1,5 +1,7 @@
 //! Settings joined with what they refer to: plugin files, and credentials in the environment.
 
+mod projects;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use codeybox_gateway::Upstream;
@@ -7,12 +9,13 @@ use codeybox_model::{
     FailureKind, Halt, ProjectId,
     manifest::{AgentNeeds, Api, Credential, Isolation, Kind, ProviderNeeds},
     network::Reach,
-    remote::Remote,
     request::Catalog,
     secrets::{Masker, Secret},
-    settings::{AgentEntry, Project, Settings, UpstreamKind, layers, named},
+    settings::{AgentEntry, Project, Settings, layers, named},
 };
 use codeybox_runtime::Plugin;
+use projects::UpstreamConfig;
+pub(crate) use projects::prompts;
 use serde_json::{Map, Value};
 
 pub type Environment = BTreeMap<String, String>;
@@ -25,7 +28,7 @@ pub struct Config {
     /// The providers that new sandboxes come from.
     pub(crate) providers_in_use: BTreeSet<String>,
     /// The upstreams of the projects that push, with their tokens.
-    pub(crate) upstreams: BTreeMap<ProjectId, Remote>,
+    pub(crate) upstreams: BTreeMap<ProjectId, UpstreamConfig>,
 }
 
 #[derive(Clone)]
@@ -69,13 +72,14 @@ impl Config {
         add_instances(&mut agents, &settings, environment)?;
         let mut upstreams = BTreeMap::new();
         for (index, project) in settings.projects.iter().enumerate() {
-            let at = format!("CodeyBox.Projects[{index}]");
-            if named(&agents, &project.agent).is_none() {
-                return Err(format!("{at}.Agent: {}", no_such("agent", &project.agent, agents.keys())));
-            }
-            let upstream = upstream(project, environment).map_err(|error| format!("{at}.Upstream.{error}"))?;
-            secrets.extend(project.repository_url.secrets().chain(upstream.iter().flat_map(Remote::secrets)));
-            upstreams.extend(upstream.map(|remote| (project.id.clone(), remote)));
+            let checked = projects::require_agents(project, &agents).and_then(|()| prompts(project));
+            let upstream = checked
+                .and_then(|_| projects::upstream(project, environment))
+                .map_err(|error| format!("CodeyBox.Projects[{index}].{error}"))?;
+            secrets.extend(
+                project.repository_url.secrets().chain(upstream.iter().flat_map(|upstream| upstream.remote.secrets())),
+            );
+            upstreams.extend(upstream.map(|upstream| (project.id.clone(), upstream)));
         }
         let credentials = agents.values().flat_map(|agent| &agent.needs.api).flat_map(|api| &api.credentials);
         secrets.extend(credentials.filter_map(|credential| secret(environment, &credential.from)));
@@ -284,17 +288,4 @@ fn api_access(
         token_variable: kind.variable.clone(),
         url_variable: api.url_variable.clone(),
     })
-}
-
-fn upstream(project: &Project, environment: &Environment) -> Result<Option<Remote>, String> {
-    let upstream = &project.upstream;
-    let remote = upstream.generic_url.clone().unwrap_or_else(|| project.repository_url.clone());
-    match (upstream.kind, &upstream.token_env_var) {
-        (UpstreamKind::Noop, _) => Ok(None),
-        (UpstreamKind::GitGeneric, None) => Ok(Some(remote)),
-        // The name is not repeated, because people put the token itself here.
-        (UpstreamKind::GitGeneric, Some(variable)) => secret(environment, variable)
-            .map(|token| Some(remote.with_token(token)))
-            .ok_or("TokenEnvVar: the variable that it names is not set; export the token under that name".into()),
-    }
 }

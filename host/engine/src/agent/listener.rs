@@ -1,0 +1,124 @@
+//! What the host does with the events that an agent's plugin makes of its CLI's output.
+
+use std::sync::atomic::Ordering;
+
+use codeybox_model::{
+    FailureKind, Halt, Phase,
+    speech::QuestionScanner,
+    text::{Excerpt, cut},
+};
+use codeybox_runtime::{AgentEvent, AgentRun, Source};
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::stuck::Signs;
+use crate::{
+    crash::{self, Point},
+    worker::Worker,
+};
+
+const MAX_SESSION_BYTES: usize = 256;
+const MAX_TOOL_TEXT_BYTES: usize = 2000;
+const MAX_REPLY_BYTES: usize = 64 << 10;
+
+pub struct Listener<'a> {
+    pub worker: &'a Worker,
+    pub phase: Phase,
+    /// Reviewers share the log, so each line of theirs is marked.
+    pub reviewer: Option<&'a str>,
+    /// Dropping this closes the CLI's stdin.
+    pub replies: Option<mpsc::Sender<String>>,
+    pub finished: &'a CancellationToken,
+    pub signs: &'a Signs,
+    /// None where the agent may not ask.
+    pub questions: Option<QuestionScanner>,
+    /// What the agent has said since its last tool call.
+    pub last_words: Excerpt,
+}
+
+pub fn no_words() -> Excerpt {
+    Excerpt::new(MAX_REPLY_BYTES)
+}
+
+impl Listener<'_> {
+    pub async fn run(
+        &mut self,
+        plugin: &mut AgentRun,
+        mut output: mpsc::Receiver<(Source, String)>,
+    ) -> Result<(), Halt> {
+        while let Some((source, lines)) = output.recv().await {
+            let mut shown = String::new();
+            for event in plugin.read(source, &lines).await? {
+                self.handle(source, event, &mut shown).await?;
+            }
+            if let Some(name) = self.reviewer {
+                shown = shown.lines().map(|line| format!("[{name}] {line}\n")).collect();
+            }
+            self.worker.log(&shown);
+            crash::at(Point::AgentSpoke);
+        }
+        Ok(())
+    }
+
+    async fn handle(&mut self, source: Source, event: AgentEvent, shown: &mut String) -> Result<(), Halt> {
+        if !matches!(event, AgentEvent::Notice(_)) {
+            self.signs.progress_events.fetch_add(1, Ordering::Relaxed);
+        }
+        let brief = |text: &str| Excerpt::of(text.trim_end(), MAX_TOOL_TEXT_BYTES).replace('\n', "\n  ");
+        let text = match event {
+            AgentEvent::Text(mut text) => {
+                text.extend((!text.ends_with('\n')).then_some('\n'));
+                if source == Source::Stdout {
+                    self.hear(&text).await?;
+                }
+                text
+            }
+            AgentEvent::ToolCall(call) => {
+                self.last_words = no_words();
+                format!("> {}: {}\n", cut(&call.name, 100), brief(&call.input))
+            }
+            AgentEvent::ToolResult(result) => {
+                format!("  {}{}\n", if result.failed { "failed: " } else { "" }, brief(&result.output))
+            }
+            AgentEvent::Notice(notice) => format!("! {}\n", brief(&notice)),
+            AgentEvent::Usage(used) => format!(
+                "tokens: {} in, {} cached, {} out\n",
+                used.input_tokens, used.cached_input_tokens, used.output_tokens
+            ),
+            AgentEvent::Session(session) => {
+                let session = Some(cut(&session, MAX_SESSION_BYTES).to_owned());
+                if self.phase.is_turn() && self.worker.item().turn.is_some_and(|turn| turn.session != session) {
+                    self.worker.commit(|edit| edit.set_session(session)).await?;
+                }
+                return Ok(());
+            }
+            AgentEvent::Reply(reply) => {
+                // Waiting for room could deadlock with a CLI that waits for us to read.
+                let full = self.replies.as_ref().is_some_and(|replies| replies.try_send(reply).is_err());
+                return if full {
+                    Err(Halt::failed(FailureKind::Agent, "the agent stopped reading its input"))
+                } else {
+                    Ok(())
+                };
+            }
+            AgentEvent::Finished => {
+                self.replies = None;
+                self.finished.cancel();
+                return Ok(());
+            }
+        };
+        shown.push_str(&text);
+        Ok(())
+    }
+
+    async fn hear(&mut self, text: &str) -> Result<(), Halt> {
+        self.last_words.push(text);
+        for asked in self.questions.as_mut().map(|scanner| scanner.read(text)).unwrap_or_default() {
+            if self.worker.item().has_room_for_question(&asked.id) {
+                self.worker.commit(|edit| edit.note_question(asked)).await?;
+                crash::at(Point::QuestionNoted);
+            }
+        }
+        Ok(())
+    }
+}
