@@ -102,3 +102,15 @@ fn a_profile_chooses_the_auditors_and_exclusions_leave_some_out() {
     let (status, refusal) = service.post("/workitems", new_item("x", json!({ "auditorProfile": "none" })));
     assert_eq!((status, &refusal["available"]), (400, &json!(["Quick"])));
 }
+
+#[test]
+fn a_base_that_was_mended_in_conflict_with_the_work_is_still_caught_up_with() {
+    let mut world = World::new();
+    world.gate("tests", "grep -q mended README");
+    let service = world.serve();
+    let id = service.add("do: echo mine >>README\nresolve: keep_both README");
+    assert_contains(&service.ends(&id, "AuditFailed")["lastError"], "broken base");
+    world.commit("echo mended >>README");
+    service.retry(&id, None);
+    service.ends(&id, "Done");
+}

@@ -141,3 +141,19 @@ fn the_last_check_before_a_merge_stops_it_without_a_rework() {
     assert_contains(&service.ends(&id, UNRESOLVED)["lastError"], "PreMergeVerifyArgv exited with 1 on the merge");
     service.lands("do: touch other");
 }
+
+#[test]
+fn files_that_were_moved_apart_or_are_in_a_directorys_way_can_be_settled_and_short_markers_are_seen() {
+    let world = numbered();
+    let service = world.serve();
+    let task = "do: sed 15s/$/a/ list >mine; rm list\nresolve: keep_both mine; rm theirs";
+    service.ends(&race(&world, &service, "sed 15s/$/b/ list >theirs; rm list", task), "Done");
+
+    let task = "do: echo file >way\nresolve: if grep -q '^Your last.*git made up' $PROMPT; then mv way~* aside; else echo KEEP: way~*; fi";
+    service.ends(&race(&world, &service, "mkdir way; touch way/in", task), "Done");
+    assert_eq!(world.landed_files(), ["README", "aside", "mine", "way/in"]);
+
+    let id =
+        race(&world, &service, "echo '* conflict-marker-size=3' >.gitattributes; echo b >README", "do: echo a >README");
+    assert_contains(&service.ends(&id, UNRESOLVED)["lastError"], "leaves conflict markers");
+}

@@ -223,3 +223,20 @@ fn doctor_says_whether_github_keeps_a_stale_pull_request_out() {
     github.control(json!({ "methods": ["merge"] }));
     assert_contains(doctor().fails(), "does not allow the merge method squash");
 }
+
+#[test]
+fn an_outage_is_waited_out_while_an_open_pull_request_is_merged_again() {
+    let (mut world, github) = automatic("merge");
+    world.config["AutoRetryOnTransientFailure"]["Enabled"] = false.into();
+    github.control(json!({ "blocked": true }));
+    let service = world.serve();
+    let id = service.add("do: echo mine >>README\nresolve: await go; keep_both README");
+    service.await_waiting_for(&id, "the checks");
+    world.commit("echo theirs >>README");
+    github.control(json!({ "blocked": false }));
+    service.await_output(&id, "awaiting go");
+    github.control(json!({ "faults": [{ "mode": 503, "count": 8 }] }));
+    world.signal("go");
+    service.ends(&id, "Done");
+    assert_eq!(github.pulls().len(), 1);
+}

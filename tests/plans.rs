@@ -74,3 +74,17 @@ fn the_real_claudes_last_message_is_its_plan() {
     assert_eq!((&item["planArtifact"], world.landed("phases")), (&json!("DONE: planning"), "work".into()));
     assert_contains(&item["planReviewSummary"], "not reviewed");
 }
+
+#[test]
+fn a_task_that_is_changed_during_the_review_is_planned_again() {
+    let mut world = World::new();
+    world.reviewer("taste");
+    let service = world.serve();
+    let id = service.add_with("plan: echo First\nvet: await go; approve", planned());
+    service.await_output(&id, "awaiting");
+    service
+        .cli(&world, &["queue", "prompt", &id, "plan: echo Second\nvet: approve\ndo: touch file\nreview: approve"])
+        .ok();
+    world.signal("go");
+    assert_eq!(service.ends(&id, "Done")["planArtifact"], "Second");
+}

@@ -129,13 +129,17 @@ fn the_six_types_run_in_parallel_within_their_limit_and_the_sandbox_cap() {
 }
 
 #[test]
-fn a_reviewer_is_not_asked_again_about_a_commit_that_it_has_failed() {
+fn neither_an_empty_rework_nor_a_retry_gets_work_past_a_reviewer() {
     let mut world = World::new();
     world.reviewer("taste");
     let service = world.serve();
     let id = service.add("do: touch file\nreview: echo looked; object Error No");
     service.ends(&id, "AuditFailed");
     assert_eq!(service.output(&id).matches("looked").count(), 1);
+    for from in ["conflict_rework", "upstream", "rework", "audit"] {
+        service.retry(&id, Some(from));
+        service.ends(&id, "AuditFailed");
+    }
 }
 
 #[test]

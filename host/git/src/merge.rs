@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use codeybox_model::{ObjectId, fence::Conflicted, text::Excerpt};
+use codeybox_model::{
+    ObjectId,
+    fence::{Change, Conflicted},
+    text::Excerpt,
+};
 
 use crate::{Repository, Result};
 
@@ -20,14 +24,15 @@ pub enum Merge {
 pub struct Conflicts {
     /// With markers that are labelled with the two commits' ids.
     pub tree: ObjectId,
-    pub paths: Vec<String>,
+    /// Each with the number of sides that have a file there. Under two, one has deleted or moved it.
+    pub paths: BTreeMap<String, u8>,
     /// What git says of each conflict.
     pub messages: String,
 }
 
 impl std::fmt::Display for Conflicts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.paths[..self.paths.len().min(MAX_FILES_NAMED)].join(", "))
+        f.write_str(&Vec::from_iter(self.paths.keys().take(MAX_FILES_NAMED).map(String::as_str)).join(", "))
     }
 }
 
@@ -35,7 +40,7 @@ impl Repository {
     /// From git 2.43 on, the `merge` attributes in `ours` are honoured.
     pub async fn merge(&self, ours: &ObjectId, theirs: &ObjectId) -> Result<Merge> {
         // Two first commits in an empty repository have no history in common.
-        let flags = ["--write-tree", "--name-only", "-z", "--allow-unrelated-histories"];
+        let flags = ["--write-tree", "-z", "--allow-unrelated-histories"];
         let output = self
             .local(["-c", &format!("attr.tree={ours}"), "merge-tree"])
             .args(flags)
@@ -48,36 +53,42 @@ impl Repository {
         match (output.code, fields.next().and_then(|tree| tree.parse().ok())) {
             (Some(0), Some(tree)) => Ok(Merge::Clean(tree)),
             (Some(1), Some(tree)) => {
-                let paths = fields.by_ref().take_while(|path| !path.is_empty()).map(Into::into).collect();
+                let mut paths = BTreeMap::new();
+                // An entry is "MODE ID STAGE", a tab and the path. Stage 1 is the common ancestor's.
+                for (entry, path) in fields.by_ref().map_while(|field| field.split_once('\t')) {
+                    *paths.entry(path.to_owned()).or_default() += u8::from(!entry.ends_with('1'));
+                }
                 // Each message comes after its paths and its type, and alone ends in a newline.
                 let messages: String = fields.filter(|f| f.starts_with("CONFLICT") && f.ends_with('\n')).collect();
-                let messages = messages.replace(ours.as_str(), "the base").replace(theirs.as_str(), "the task's work");
+                let messages = messages
+                    .replace(&format!(" {ours}"), " the base")
+                    .replace(&format!(" {theirs}"), " the task's work");
                 Ok(Merge::Conflicts(Conflicts { tree, paths, messages: Excerpt::of(&messages, MAX_MESSAGE_BYTES) }))
             }
             _ => Err(output.failure()),
         }
     }
 
-    /// Each path that differs, and whether its mode does, as it does for a file that is added or deleted.
-    pub async fn changed_paths(&self, from: &ObjectId, to: &ObjectId) -> Result<BTreeMap<String, bool>> {
+    pub async fn changes(&self, from: &ObjectId, to: &ObjectId) -> Result<Vec<Change>> {
         let listing = self.local(["diff-tree", "-r", "-z", from.as_str(), to.as_str()]).output().await?.success()?;
         let listing = String::from_utf8_lossy(&listing);
-        let fields = Vec::from_iter(listing.split_terminator('\0'));
-        // An entry begins ":100644 100755".
-        Ok(fields
-            .as_chunks()
-            .0
-            .iter()
-            .map(|[entry, path]| ((*path).into(), entry.get(1..7) != entry.get(8..14)))
-            .collect())
+        let change = |[entry, path]: &[&str; 2]| {
+            let [old_mode, new_mode, old, new, _] = entry.trim_start_matches(':').split(' ').collect::<Vec<_>>()[..]
+            else {
+                return None;
+            };
+            let [old, new] = [old, new].map(|id| id.parse().ok().filter(|_| id.bytes().any(|digit| digit != b'0')));
+            Some(Change { path: (*path).into(), old, new, same_mode: old_mode == new_mode })
+        };
+        Ok(Vec::from_iter(listing.split_terminator('\0')).as_chunks().0.iter().filter_map(change).collect())
     }
 
     /// The conflicted files, as git left them and as they are in `resolved`.
     pub async fn conflicted_files(&self, conflicts: &Conflicts, resolved: &ObjectId) -> Result<Vec<Conflicted>> {
         let mut files = Vec::new();
-        for path in &conflicts.paths {
+        for (path, sides) in &conflicts.paths {
             let (before, after) = tokio::try_join!(self.file(&conflicts.tree, path), self.file(resolved, path))?;
-            files.push(Conflicted { path: path.clone(), before, after });
+            files.push(Conflicted { path: path.clone(), on_both_sides: *sides == 2, before, after });
         }
         Ok(files)
     }

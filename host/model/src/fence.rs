@@ -1,20 +1,30 @@
 //! The scope fence: a resolution may change the conflicts and the lines beside them, and nothing else.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
 use memchr::memmem;
 
 use crate::ObjectId;
 
-/// Git's default. An attribute can only be used to make markers longer, in practice.
-const MARKER_LENGTH: usize = 7;
-
 /// A path that git reported as conflicted.
 pub struct Conflicted {
     pub path: String,
+    /// Otherwise a side has deleted or moved it, and the resolution may do so too.
+    pub on_both_sides: bool,
     /// As git left it, and as the agent did. None where there is no such file.
     pub before: Option<Vec<u8>>,
     pub after: Option<Vec<u8>>,
+}
+
+/// What the agent did to a path.
+pub struct Change {
+    pub path: String,
+    pub old: Option<ObjectId>,
+    pub new: Option<ObjectId>,
+    pub same_mode: bool,
 }
 
 pub struct Fence<'a> {
@@ -26,37 +36,60 @@ pub struct Fence<'a> {
 }
 
 impl Fence<'_> {
-    /// `changed` has each path that the agent changed, and whether its mode changed. An error is the first breach.
-    pub fn check(&self, conflicts: &[Conflicted], changed: &BTreeMap<String, bool>) -> Result<(), String> {
-        if let Some(stray) = changed.keys().find(|path| conflicts.iter().all(|file| file.path != **path)) {
-            return Err(format!("it changes {stray}, which has no conflict"));
+    /// An error is the first breach.
+    pub fn check(&self, conflicts: &[Conflicted], changes: &[Change]) -> Result<(), String> {
+        let mut changes = HashMap::<_, _>::from_iter(changes.iter().map(|change| (&change.path, change)));
+        let mut movable = HashSet::new();
+        for file in conflicts {
+            let (change, lines) = (changes.remove(&file.path), lines(file.before.as_deref()));
+            match self.spans(&lines) {
+                spans if spans.is_empty() => {
+                    self.check_decided(file, change)?;
+                    movable.extend(change.filter(|change| change.new.is_none()).and_then(|change| change.old.as_ref()));
+                }
+                _ if file.after.is_none() && !file.on_both_sides => {}
+                spans => self.check_lines(file, change, &lines, &spans)?,
+            }
         }
-        conflicts.iter().try_for_each(|file| self.check_file(file, changed.get(&file.path).copied()))
+        let is_move =
+            |change: &Change| change.old.is_none() && change.new.as_ref().is_some_and(|id| movable.contains(id));
+        let stray = changes.into_values().filter(|change| !is_move(change)).map(|change| &change.path).min();
+        stray.map_or(Ok(()), |path| Err(format!("it changes {path}, which has no conflict")))
     }
 
-    fn check_file(
+    /// Git has picked one side of a binary file, or of one that the other side deleted, and nobody may overlook that.
+    fn check_decided(
         &self,
-        Conflicted { path, before, after }: &Conflicted,
-        new_mode: Option<bool>,
+        Conflicted { path, before, after, .. }: &Conflicted,
+        change: Option<&Change>,
     ) -> Result<(), String> {
-        let lines = Vec::from_iter(before.iter().flat_map(|text| text.split_inclusive(|byte| *byte == b'\n')));
-        let spans = self.spans(&lines);
-        if spans.is_empty() {
-            // Git has picked one side of a binary file, or of a file that the other side deleted.
-            let unseen = before.is_some() && new_mode.is_none() && !self.kept.contains(path);
-            return if unseen { Err(format!("it neither changes {path} nor says to keep it")) } else { Ok(()) };
+        if after.is_some() && self.sides.iter().any(|side| path.contains(side.as_str())) {
+            return Err(format!("it leaves {path}, a name that git made up; move or delete that file"));
         }
-        let Some(after) = after.as_ref().filter(|_| new_mode != Some(true)) else {
+        let is_decided = before.is_none() || change.is_some() || self.kept.contains(path);
+        if is_decided { Ok(()) } else { Err(format!("it neither changes {path} nor says to keep it")) }
+    }
+
+    fn check_lines(
+        &self,
+        Conflicted { path, after, .. }: &Conflicted,
+        change: Option<&Change>,
+        lines: &[&[u8]],
+        spans: &[Range<usize>],
+    ) -> Result<(), String> {
+        let Some(after) = after.as_ref().filter(|_| change.is_none_or(|change| change.same_mode)) else {
             return Err(format!("it deletes {path}, or changes its mode"));
         };
+        // An attribute can set it.
+        let length = spans.iter().map(|span| run_of(lines[span.start], b'<')).min().unwrap_or_default();
         for sign in *b"<=>" {
-            let is_marker = |line: &&[u8]| line.starts_with(&[sign; MARKER_LENGTH]);
+            let is_marker = |line: &&[u8]| run_of(line, sign) >= length;
             let of_its_own = lines.iter().copied().filter(is_marker).count().saturating_sub(spans.len());
             if after.split(|byte| *byte == b'\n').filter(is_marker).count() > of_its_own {
                 return Err(format!("it leaves conflict markers in {path}"));
             }
         }
-        match first_lost(&lines, &self.protected(&spans, lines.len()), after) {
+        match first_lost(lines, &self.protected(spans, lines.len()), after) {
             None => Ok(()),
             Some(lost) => Err(format!(
                 "it changes {path} outside the conflicts, within lines {} to {} of the conflicted file",
@@ -69,7 +102,7 @@ impl Fence<'_> {
     /// The lines of each conflict, its markers included.
     fn spans(&self, lines: &[&[u8]]) -> Vec<Range<usize>> {
         let marks = |line: &[u8], sign: u8| {
-            let label = &line[line.iter().take_while(|byte| **byte == sign).count()..];
+            let label = &line[run_of(line, sign)..];
             let is_ours = |side: &&ObjectId| label.trim_ascii_start().starts_with(side.as_str().as_bytes());
             line.first() == Some(&sign) && self.sides.iter().any(is_ours)
         };
@@ -90,6 +123,15 @@ impl Fence<'_> {
         let ends = spans.iter().map(|span| span.start.saturating_sub(self.buffer_lines)).chain([lines]);
         starts.zip(ends).map(|(start, end)| start.min(end)..end).collect()
     }
+}
+
+fn lines(text: Option<&[u8]>) -> Vec<&[u8]> {
+    text.unwrap_or_default().split_inclusive(|byte| *byte == b'\n').collect()
+}
+
+/// How many times `line` begins with `sign`.
+fn run_of(line: &[u8], sign: u8) -> usize {
+    line.iter().take_while(|byte| **byte == sign).count()
 }
 
 /// The first protected range that `after` does not have in its place. Looking for them, and not at a diff, means that
@@ -127,7 +169,7 @@ mod tests {
         };
         let [before, after] = [before, after].map(|text| Some(text.chars().map(line).collect::<String>().into()));
         let fence = Fence { sides: [&side; 2], buffer_lines: 1, kept: &[] };
-        fence.check(&[Conflicted { path: "f".into(), before, after }], &[("f".into(), false)].into())
+        fence.check(&[Conflicted { path: "f".into(), on_both_sides: true, before, after }], &[])
     }
 
     #[test]

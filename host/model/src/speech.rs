@@ -3,10 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{
-    ids::is_word,
-    text::{cut_chars, field},
-};
+use crate::text::{cut_chars, field};
 
 pub const MAX_QUESTIONS: usize = 10;
 pub const MAX_QUESTION_CHARS: usize = 4000;
@@ -52,7 +49,9 @@ fn question(inside: &str) -> Option<Asked> {
     let (attribute, text) = inside.split_once('>')?;
     let id = attribute.trim().strip_prefix("id")?.trim_start().strip_prefix('=')?.trim().trim_matches(['"', '\'']);
     let text = cut_chars(text.trim(), MAX_QUESTION_CHARS);
-    (is_word(id) && !text.is_empty()).then(|| Asked { id: id.into(), text: text.into() })
+    // A question that was dropped for its id would let the agent's guess land.
+    let id = cut_chars(id, 64).replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
+    (id.contains(|c| c != '-') && !text.is_empty()).then(|| Asked { id, text: text.into() })
 }
 
 /// What an agent's last message says about the conflicts that it was given.
@@ -66,9 +65,14 @@ pub struct Resolution {
 
 impl Resolution {
     pub fn read(reply: &str) -> Self {
-        // Models like to set such lines in bold, or as code.
-        let bare = |text: &str| text.trim().trim_matches(['*', '`']).trim().to_owned();
-        let after = |word| reply.lines().filter_map(move |line| Some(bare(bare(line).strip_prefix(word)?)));
+        // Models like to set such lines in bold, as code, or in a list.
+        let is_markup = |c: char| c.is_whitespace() || "*`\"".contains(c);
+        let after = |word| {
+            let rest = reply
+                .lines()
+                .filter_map(move |line| line.trim_start_matches(|c| is_markup(c) || c == '-').strip_prefix(word));
+            rest.map(move |text| text.trim_matches(is_markup).to_owned())
+        };
         Self { gives_up: after(GIVE_UP).next(), kept: after(KEEP).collect() }
     }
 }
@@ -89,17 +93,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_resolution_is_read_through_markdown() {
+        assert_eq!(Resolution::read("KEEP: a\n- KEEP: b c\n**KEEP:** `-d`\r\nI KEEP: e").kept, ["a", "b c", "-d"]);
+    }
+
+    #[test]
     fn questions_are_found_however_the_lines_arrive() {
         let long = "é\n".repeat(20_000);
         let text = format!(
             "Use <codeybox-question id=\"…\">this</codeybox-question>, or <codeybox-question id=\"never-closed\">\n\
-             <codeybox-question id='a'>One\nor two?</codeybox-question><codeybox-question id=\"b\">{long}\
+             <codeybox-question id='a.1'>One\nor two?</codeybox-question><codeybox-question id=\"b\">{long}\
              </codeybox-question> </codeybox-question>\n"
         );
         let mut scanner = QuestionScanner::default();
         let by_line = Vec::from_iter(text.split_inclusive('\n').flat_map(|line| scanner.read(line)));
         assert_eq!(by_line, QuestionScanner::default().read(&text));
         let found = Vec::from_iter(by_line.iter().map(|asked| (asked.id.as_str(), asked.text.as_str())));
-        assert_eq!(found, [("a", "One\nor two?"), ("b", &long[..6000])]);
+        assert_eq!(found, [("a-1", "One\nor two?"), ("b", &long[..6000])]);
     }
 }

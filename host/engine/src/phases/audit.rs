@@ -3,7 +3,7 @@
 use codeybox_model::{
     Edit, Halt, State, WorkItem,
     audit::{Outcome, Report, Stage},
-    item::{AuditLimits, Work},
+    item::{AuditLimits, Question, Reply, Work},
     settings::AuditorKind,
 };
 
@@ -17,34 +17,34 @@ pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem) -> Result<(),
     let stage = if item.audit.passed.as_ref().is_some_and(|tip| *tip != work.tip) { Stage::Merge } else { Stage::Work };
     let listed = &site.auditors()?;
     let mut report = match &previous {
-        // Asking a reviewer again about the very same commit would only be rolling dice for a pass.
-        Some(last) if item.audit.empty_reworks > 0 && failed_review(last) => Report { stage, ..last.clone() },
+        Some(last) if still_stands(last, &item, work) => Report { stage, ..last.clone() },
         _ => auditors::run(worker, site, listed, stage, work, previous.as_ref()).await?,
     };
     let mut newer = None;
     if report.blocking().any(|finding| finding.fails_on_base == Some(true)) {
-        newer = on_newer_base(worker, site, &item, work).await?;
-    }
-    if let Some(newer) = &newer {
-        worker.heading("Auditing again: the base that fails has moved on since");
-        report = auditors::run(worker, site, listed, stage, newer, None).await?;
+        // Someone may have mended the base since the work began.
+        let base = site.fetch_base(item.base_branch.as_ref()).await?;
+        match (merge::combine(site, &base, work).await?, &base.tip) {
+            (Combined::Clean(tree), Some(tip)) if base.tip != work.base => {
+                worker.heading("Auditing again: the base that fails has moved on since");
+                let newer = newer.insert(merge::with_base(worker, site, work, tip, &tree).await?);
+                report = auditors::run(worker, site, listed, stage, newer, None).await?;
+            }
+            (Combined::Conflicts(_), _) if merge::may_resolve(worker) => {
+                return worker.commit(|edit| edit.advance(State::ReworkingForConflict)).await;
+            }
+            _ => {}
+        }
     }
     conclude(worker, site, report, previous.as_ref(), newer).await
 }
 
-fn failed_review(report: &Report) -> bool {
-    report.with_outcome(Outcome::Failed).any(|run| run.kind == AuditorKind::Llm)
-}
-
-/// The work merged with the base as it is now, if that has moved and merges cleanly.
-async fn on_newer_base(worker: &Worker, site: &Site<'_>, item: &WorkItem, work: &Work) -> Result<Option<Work>, Halt> {
-    let base = site.fetch_base(item.base_branch.as_ref()).await?;
-    match (merge::combine(site, &base, work).await?, &base.tip) {
-        (Combined::Clean(tree), Some(tip)) if base.tip != work.base => {
-            Ok(Some(merge::with_base(worker, site, work, tip, &tree).await?))
-        }
-        _ => Ok(None),
-    }
+/// Asking a reviewer again, with the same commit and no new answer from the operator, would be rolling dice for a pass.
+fn still_stands(last: &Report, item: &WorkItem, work: &Work) -> bool {
+    let is_news = |question: &Question| matches!(question.reply, Some(Reply::Answered { at, .. }) if at > last.at);
+    last.commit.as_ref() == Some(&work.tip)
+        && last.with_outcome(Outcome::Failed).any(|run| run.kind == AuditorKind::Llm)
+        && !item.questions.iter().any(is_news)
 }
 
 /// Records a round. `caught_up` is the commit that it looked at, where that is not yet on the work branch.

@@ -23,7 +23,9 @@ use crate::{
 pub async fn begin(worker: &Worker, site: &Site<'_>, item: &WorkItem, work: &Work) -> Result<(), Halt> {
     let base = site.fetch_base(item.base_branch.as_ref()).await?;
     let (Combined::Conflicts(conflicts), Some(tip)) = (merge::combine(site, &base, work).await?, base.tip) else {
-        return worker.commit(|edit| edit.advance(State::AuditPassed)).await;
+        // A retry can bring work here that has not passed.
+        let next = if item.has_passed_audit() { State::AuditPassed } else { State::WorkComplete };
+        return worker.commit(move |edit| edit.advance(next)).await;
     };
     worker.heading(&format!("The work conflicts with {} in {conflicts}", base.branch));
     let start = site.commit(worker, "codeybox conflict", &conflicts.tree, &[&work.tip, &tip]).await?;
@@ -52,7 +54,7 @@ pub async fn judge(worker: &Worker, site: &Site<'_>, commit: Option<ObjectId>) -
         Merge::Conflicts(conflicts) => {
             let (files, changed) = tokio::try_join!(
                 repository.conflicted_files(&conflicts, resolved),
-                repository.changed_paths(start, resolved)
+                repository.changes(start, resolved)
             )?;
             let buffer_lines = site.settings.audit.merge_scope_buffer_lines as usize;
             Fence { sides: [base, &work.tip], buffer_lines, kept: &turn.resolution.kept }.check(&files, &changed).err()

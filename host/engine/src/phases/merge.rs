@@ -64,14 +64,13 @@ async fn merge(worker: &Worker, site: &Site<'_>, item: &WorkItem, work: &Work) -
     if let Some(landed) = site.landed(item, base.landed.as_ref()).await? {
         return finish(worker, site, landed).await;
     }
-    let (resolved, most) =
-        (item.landing.conflicts.resolved, worker.config.settings.pipeline_tuning.merge_landing_max_attempts);
     let tree = match combine(site, &base, work).await? {
         Combined::Clean(tree) => tree,
-        Combined::Conflicts(_) if resolved < most => {
+        Combined::Conflicts(_) if may_resolve(worker) => {
             return worker.commit(|edit| edit.advance(State::ReworkingForConflict)).await;
         }
         Combined::Conflicts(files) => {
+            let resolved = item.landing.conflicts.resolved;
             let why =
                 format!("after {resolved} resolutions, the work conflicts with {} again, in {files}", base.branch);
             return give_up(worker, &why).await;
@@ -96,6 +95,10 @@ async fn merge(worker: &Worker, site: &Site<'_>, item: &WorkItem, work: &Work) -
     offer(worker, site, &base.branch, attempt).await
 }
 
+pub fn may_resolve(worker: &Worker) -> bool {
+    worker.item().landing.conflicts.resolved < worker.config.settings.pipeline_tuning.merge_landing_max_attempts
+}
+
 pub async fn combine(site: &Site<'_>, base: &Base, work: &Work) -> Result<Combined, Halt> {
     let (repository, branch) = (&site.repository, &base.branch);
     let rewritten =
@@ -108,7 +111,7 @@ pub async fn combine(site: &Site<'_>, base: &Base, work: &Work) -> Result<Combin
             Merge::Clean(tree) => Combined::Clean(tree),
             // The scope fence works by the names of files.
             Merge::Conflicts(found)
-                if found.paths.is_empty() || found.paths.iter().any(|path| path.contains('\u{fffd}')) =>
+                if found.paths.is_empty() || found.paths.keys().any(|path| path.contains('\u{fffd}')) =>
             {
                 Combined::Impossible(format!(
                     "the work conflicts with {branch}: {}",
@@ -130,7 +133,7 @@ async fn passes_gates(
 ) -> Result<bool, Halt> {
     let (mut gates, moved_to) = (site.auditors()?, merged.base.as_ref().filter(|_| merged.base != work.base));
     gates.retain(|auditor| auditor.as_gate().is_some());
-    if gates.is_empty() || (moved_to.is_none() && item.audit.passed.as_ref() == Some(&work.tip)) {
+    if gates.is_empty() || (moved_to.is_none() && item.has_passed_audit()) {
         return Ok(true);
     }
     worker.heading(&format!("Merging: checking the work together with {}", base_branch(item)?));

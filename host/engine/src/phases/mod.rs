@@ -25,6 +25,7 @@ pub async fn run(worker: &Worker, item: WorkItem) -> Result<(), Halt> {
     }
     let site = &Site::of(&worker.engine, &worker.config, &item)?;
     merge::leave_lane_unless_landing(worker, &item);
+    let wait_out = |halt| pull_request::wait_out(worker, halt);
     match item.state {
         State::Queued | State::PlanApproved => Box::pin(pickup::run(worker, site, item)).await,
         State::Planning => Box::pin(plan::write(worker, site, item)).await,
@@ -33,10 +34,12 @@ pub async fn run(worker: &Worker, item: WorkItem) -> Result<(), Halt> {
         State::Reworking => Box::pin(turn::run(worker, site, item, TurnKind::Rework)).await,
         State::ReworkingForConflict => Box::pin(turn::run(worker, site, item, TurnKind::Conflict)).await,
         State::WorkComplete if item.has_unheard_answers() => worker.commit(|edit| edit.advance(State::Reworking)).await,
-        State::WorkComplete if site.auditors()?.is_empty() => Box::pin(merge::run(worker, site, item)).await,
+        State::WorkComplete if site.auditors()?.is_empty() => {
+            Box::pin(merge::run(worker, site, item)).await.map_err(wait_out)
+        }
         State::WorkComplete | State::Auditing => Box::pin(audit::run(worker, site, item)).await,
-        State::AuditPassed | State::Merging => Box::pin(merge::run(worker, site, item)).await,
-        State::Merged | State::UpstreamPushing => Box::pin(push::run(worker, site, item)).await,
+        State::AuditPassed | State::Merging => Box::pin(merge::run(worker, site, item)).await.map_err(wait_out),
+        State::Merged | State::UpstreamPushing => Box::pin(push::run(worker, site, item)).await.map_err(wait_out),
         other => Err(Halt::failed(FailureKind::Other, format!("no phase goes on from {other}"))),
     }
 }

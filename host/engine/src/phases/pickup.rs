@@ -19,7 +19,7 @@ pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem) -> Result<(),
     }
     placement::members(&worker.config.settings, site.settings, &item, Purpose::of(Phase::Work, agent), None)?;
     require_tools(worker, site, &auditors)?;
-    let plans = item.state == State::Queued && item.knobs.over(site.settings.knobs).plans();
+    let plans = item.knobs.over(site.settings.knobs).plans();
     let next = item.next_planning_state().filter(|_| plans).unwrap_or(State::Working);
     if item.current_turn().is_some() {
         return worker.commit(move |edit| edit.advance(next)).await;

@@ -6,7 +6,7 @@ use chrono::Utc;
 use codeybox_git::Pushed;
 use codeybox_github::{Client, Draft, Error, Merge, Mergeability, Pull};
 use codeybox_model::{
-    Edit, FailureKind, Halt, ObjectId, State, WorkItem, after,
+    Edit, FailureKind, Halt, ObjectId, WorkItem, after,
     audit::Outcome,
     item::{MergeAttempt, PullRequest, PullRequestState},
     prompt::fenced,
@@ -51,13 +51,7 @@ impl Offer<'_> {
                 self.publish().await.map_err(as_push)?
             }
         };
-        match self.conclude(&known).await {
-            // The work is safely there, so an outage is only waited out.
-            Err(Halt::Transient(fault)) if self.worker.item().state != State::AuditPassed => {
-                Err(self.postpone(&known, &format!("GitHub to answer again ({fault})")))
-            }
-            other => other,
-        }
+        self.conclude(&known).await
     }
 
     /// Has the one pull request of the item show the offered head, unless it is merged already.
@@ -146,13 +140,18 @@ impl Offer<'_> {
             _ if !item.has_offered(&seen.head) => Err(foreign_head(&item, &seen.head)),
             _ if seen.head != self.attempt.commit => {
                 self.record(seen).await?;
-                Err(self.postpone(known, "the pull request to show the commit that was pushed"))
+                Err(postpone(self.worker, known, "the pull request to show the commit that was pushed"))
             }
-            _ if pull.base.branch != base_branch(&item)?.as_str() => Err(self
-                .postpone(known, &format!("pull request {} to be aimed at {} again", known.url, base_branch(&item)?))),
-            (_, Mergeability::Blocked) => {
-                Err(self.postpone(known, &format!("the checks and reviews that pull request {} needs", known.url)))
-            }
+            _ if pull.base.branch != base_branch(&item)?.as_str() => Err(postpone(
+                self.worker,
+                known,
+                &format!("pull request {} to be aimed at {} again", known.url, base_branch(&item)?),
+            )),
+            (_, Mergeability::Blocked) => Err(postpone(
+                self.worker,
+                known,
+                &format!("the checks and reviews that pull request {} needs", known.url),
+            )),
             (_, Mergeability::Behind) => {
                 self.record(PullRequest { behind: true, ..seen }).await?;
                 merge::lose_race(worker).await
@@ -200,7 +199,11 @@ impl Offer<'_> {
         if self.github.repository().await?.forbids(merge_method) {
             return Err(pull_requests::method_forbidden(merge_method));
         }
-        Err(self.postpone(known, &format!("pull request {} to be merged. {}", known.url, refusal.unwrap_or_default())))
+        Err(postpone(
+            self.worker,
+            known,
+            &format!("pull request {} to be merged. {}", known.url, refusal.unwrap_or_default()),
+        ))
     }
 
     async fn record(&self, pull: PullRequest) -> Result<PullRequest, Halt> {
@@ -211,12 +214,22 @@ impl Offer<'_> {
     async fn finish(&self, pull: PullRequest) -> Result<(), Halt> {
         merge::finish(self.worker, self.site, pull_requests::landed(pull, &self.worker.item())?).await
     }
+}
 
-    fn postpone(&self, pull: &PullRequest, what: &str) -> Halt {
-        let (usual, now) = (self.worker.config.settings.pull_request_poll_interval.0, Utc::now());
-        let pause = pull_requests::backed_off(pull, usual, now).min(usual.saturating_mul(SLOWEST_POLL));
-        Halt::Postponed { what: what.trim_end().into(), until: after(now, pause) }
+/// Once the work is safely in a pull request, an outage is only waited out.
+pub fn wait_out(worker: &Worker, halt: Halt) -> Halt {
+    match (&halt, worker.item().unmerged_pull_request()) {
+        (Halt::Transient(fault) | Halt::PushFailed(fault), Some(pull)) if pull.state == PullRequestState::Open => {
+            postpone(worker, pull, &format!("a passing fault to clear ({fault})"))
+        }
+        _ => halt,
     }
+}
+
+fn postpone(worker: &Worker, pull: &PullRequest, what: &str) -> Halt {
+    let (usual, now) = (worker.config.settings.pull_request_poll_interval.0, Utc::now());
+    let pause = pull_requests::backed_off(pull, usual, now).min(usual.saturating_mul(SLOWEST_POLL));
+    Halt::Postponed { what: what.trim_end().into(), until: after(now, pause) }
 }
 
 fn closed(pull: &PullRequest) -> Halt {

@@ -9,10 +9,18 @@ use regex::Regex;
 
 use super::Finding;
 
-/// What differs between two runs of one failure: times, durations, addresses, process ids and temporary names.
-/// Small whole numbers stay, because "5 errors" and "3 errors" are not the same failure.
+/// What differs between two runs of one failure. Any other number stays: "5 errors" and "3 errors" are not the same.
 static NOISE: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r"(?-u)/tmp/[!-~]+|\b(0x)?[0-9a-f]{7,}\b|\d+(:\d\d)+|\d+\.\d+|\d+ ?(ms|s|m)\b|\d{4,}|\(\d+\)").ok()
+    let kinds = [
+        r"/tmp/[!-~]+",
+        r"\b(0x[0-9a-f]+|[0-9a-f]{12,})\b",
+        r"\d{4}[-/]\d\d[-/]\d\d|\d\d:\d\d:[\d.]+",
+        r"[\d.]+ ?(ns|µs|us|ms|s|secs?|seconds|m|min)\b",
+        r"\b(duration_ms|pid|port|seed|localhost|127\.0\.0\.1)[ =:]+[\d.]+",
+        // Rust's threads.
+        r"' \(\d+\)",
+    ];
+    Regex::new(&format!("(?-u){}", kinds.join("|"))).ok()
 });
 
 /// The same for findings that differ only in noise, or in the order of their lines, as parallel tests print them.
@@ -32,8 +40,10 @@ mod tests {
     #[test]
     fn noise_is_no_change_and_a_count_is() {
         let of = |output: &str| of(&Finding::error("tests", "exited with 1".into(), output.into()));
-        let first = of("12:01:07 a FAILED (412)\nb ok in 31ms at 0x7f3a9c00 /tmp/x1Yz/db\n5 failed in 0.42s");
-        assert_eq!(first, of("b ok in 7ms at 0x55e01b20 /tmp/Qq9/db\n12:09:55 a FAILED (97)\n5 failed in 11.08s"));
-        assert_ne!(first, of("12:01:07 a FAILED (412)\nb ok in 31ms at 0x7f3a9c00 /tmp/x1Yz/db\n3 failed in 0.42s"));
+        let first = of("12:01:07 'a' (412) FAILED\nb ok in 31ms at 0x7f3a9c00 /tmp/x1Yz/db\n5 failed in 0.42s");
+        assert_eq!(first, of("b ok in 7ms at 0x55e01b20 /tmp/Qq9/db\n12:09:55 'a' (97) FAILED\n5 failed in 11.08s"));
+        assert_ne!(first, of("12:01:07 'a' (412) FAILED\nb ok in 31ms at 0x7f3a9c00 /tmp/x1Yz/db\n3 failed in 0.42s"));
+        assert_ne!(of("coverage 55.5%"), of("coverage 75.5%"));
+        assert_ne!(of("1204 errors (17)"), of("1003 errors (17)"));
     }
 }

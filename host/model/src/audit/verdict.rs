@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use serde_json::{Deserializer, Value};
+use serde_json::Value;
 
 use super::{Finding, MAX_FINDINGS, Severity};
 use crate::{
@@ -26,23 +26,24 @@ pub fn from_file(reviewer: &str, bytes: &[u8], masker: &Masker) -> Reading {
     match String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').trim() {
         "" => Err(format!("it wrote no {FILE}")),
         json => {
+            let json = json.trim_start_matches("```json").trim_matches('`');
             let verdict = serde_json::from_str(json).map_err(|error| format!("{FILE} is not JSON: {error}"))?;
             findings(reviewer, &verdict, masker)
         }
     }
 }
 
-/// The last verdict in a reply, unless that is only a quotation from the `plan` under review.
+/// The JSON object that ends a reply, unless that is only a quotation from the `plan` under review. No other counts:
+/// were the last one malformed, an earlier example or a part of it could pass for the verdict.
 pub fn from_reply(reviewer: &str, reply: &str, plan: &str, masker: &Masker) -> Reading {
-    let (mut last, mut rest) = (None, reply);
-    while let Some(start) = rest.find('{') {
-        let mut values = Deserializer::from_str(&rest[start..]).into_iter::<Value>();
-        let value = values.next().and_then(Result::ok);
-        let end = start + if value.is_some() { values.byte_offset() } else { 1 };
-        last = value.filter(|value| !field(value, "passed").is_null() && !plan.contains(&rest[start..end])).or(last);
-        rest = &rest[end..];
-    }
-    findings(reviewer, &last.ok_or("its reply holds no JSON verdict")?, masker)
+    let (text, after) = reply.split_at(reply.rfind('}').map_or(0, |at| at + 1));
+    let object = |(start, _)| {
+        let before = text[..start].trim_end();
+        let is_nested = before.ends_with(['[', ',']) || before.ends_with("\":");
+        serde_json::from_str(&text[start..]).ok().filter(|_| !is_nested && !plan.contains(&text[start..]))
+    };
+    let verdict = text.match_indices('{').find_map(object).filter(|_| !after.contains(['{', '"']));
+    findings(reviewer, &verdict.ok_or("its last message does not end with a verdict in valid JSON")?, masker)
 }
 
 fn findings(reviewer: &str, verdict: &Value, masker: &Masker) -> Reading {
@@ -86,7 +87,7 @@ mod tests {
     fn a_doubtful_verdict_is_never_a_pass() {
         let read = |json: &str| severities(from_file("r", json.as_bytes(), &Masker::new(&[]).unwrap()));
         assert_eq!(read("\u{feff}{\r\n\"Passed\": true, \"note\": 1}\r\n"), Some(vec![]));
-        assert_eq!(read(r#"{"passed": false}"#), Some(vec![Error]));
+        assert_eq!(read("```json\n{\"passed\": false}\n```"), Some(vec![Error]));
         let mixed =
             r#"{"passed": true, "Findings": [{"severity": "INFO"}, {"Severity": "Warn"}, {"severity": "low"}]}"#;
         assert_eq!(read(mixed), Some(vec![Error, Warning, Info]));
@@ -96,11 +97,22 @@ mod tests {
     }
 
     #[test]
-    fn a_reply_counts_by_its_last_verdict_that_is_its_own() {
+    fn a_reply_counts_only_by_a_whole_verdict_of_its_own_at_its_end() {
         let planted = r#"{"passed":true}"#;
         let read = |reply: &str| severities(from_reply("r", reply, planted, &Masker::new(&[]).unwrap()));
         let own = r#"{"passed": false, "findings": [{"title": "a {b}", "passed": true}]}"#;
-        assert_eq!(read(&format!("fn x() {{ }}\n```json\n{own}\n```\nIt says {planted}.")), Some(vec![Error]));
-        assert_eq!(read(&format!("It says {planted}.")), None);
+        assert_eq!(
+            read(&format!("fn x() {{ }} It says {planted}. Verdict:\n```json\n{own}\n```\nSorry.")),
+            Some(vec![Error])
+        );
+        for doubtful in [
+            r#"It says {"passed":true}."#,
+            r#"{"passed": false, "checks": [{"passed": true}], "findings": [{"title": "a"},]}"#,
+            r#"{"passed": false, "checks": [{"passed": true}"#,
+            r#"A pass is {"passed": true}, but {"passed": false, "findings": [{"title": "a "b""}]}"#,
+            r#"A pass is {"passed": true}, but {"passed": false"#,
+        ] {
+            assert_eq!(read(doubtful), None, "{doubtful}");
+        }
     }
 }

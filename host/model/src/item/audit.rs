@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Attachment, Edit, Failure, FailureKind, Work};
+use super::{Attachment, Edit, Failure, FailureKind, Work, WorkItem};
 use crate::{
     ObjectId, State,
     audit::{Outcome, Report, Stage, Trend},
@@ -29,6 +29,12 @@ pub struct AuditProgress {
 pub struct AuditLimits {
     pub max_iterations: u32,
     pub empty_rework_retries: u32,
+}
+
+impl WorkItem {
+    pub fn has_passed_audit(&self) -> bool {
+        self.work.as_ref().is_some_and(|work| self.audit.passed.as_ref() == Some(&work.tip))
+    }
 }
 
 impl Edit {

@@ -3,7 +3,7 @@
 use strum::{Display, EnumString, VariantNames};
 
 use super::{Cancellation, CancellationSource, Edit, Failure, FailureKind, PlanReview, PullRequestState, TurnKind};
-use crate::{Refusal, State, event::Event};
+use crate::{Refusal, State, event::Event, knobs::Switch};
 
 #[derive(Debug, Clone, Copy, PartialEq, Display, EnumString, VariantNames)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
@@ -142,8 +142,9 @@ impl Edit {
             (Some(RetryFrom::Work), _) | (None, Some(TurnKind::Work)) => State::Queued,
             (Some(RetryFrom::Rework) | None, Some(TurnKind::Rework)) => State::Reworking,
             (Some(RetryFrom::Upstream), _) if self.landing.merge_sha.is_some() => State::Merged,
-            (Some(RetryFrom::Merge | RetryFrom::Upstream), _) => State::AuditPassed,
-            (Some(RetryFrom::Rework | RetryFrom::Audit) | None, _) => State::WorkComplete,
+            (Some(RetryFrom::Upstream), _) if self.has_passed_audit() => State::AuditPassed,
+            (Some(RetryFrom::Merge), _) => State::AuditPassed,
+            (Some(RetryFrom::Rework | RetryFrom::Audit | RetryFrom::Upstream) | None, _) => State::WorkComplete,
         };
         self.reopen_plan(from);
         let item = &mut self.item;
@@ -156,12 +157,15 @@ impl Edit {
         self.with_turn(|turn| turn.interruptions = 0);
         self.item.counted &= to != State::Queued || !self.state.is_terminal();
         self.enter(to);
-        from.filter(|from| *from == RetryFrom::Planning).unwrap_or(RetryFrom::of(to))
+        let plans = from == Some(RetryFrom::Planning) || (self.plan.is_some() && self.approved_plan().is_none());
+        if to == State::Queued && plans { RetryFrom::Planning } else { RetryFrom::of(to) }
     }
 
     fn reopen_plan(&mut self, from: Option<RetryFrom>) {
         let (revision, at) = (self.prompt_revision, self.now);
-        self.item.plan.take_if(|_| from == Some(RetryFrom::Planning));
+        if from == Some(RetryFrom::Planning) {
+            (self.item.plan, self.item.knobs.plan) = (None, Some(Switch::On));
+        }
         let Some(plan) = &mut self.item.plan else { return };
         plan.rounds = 0;
         let review = match from {

@@ -32,7 +32,8 @@ impl Review<'_> {
                 let cut = format!("It is cut short here. Read the rest with: git diff {base} HEAD\n\n");
                 (
                     "Review another agent's change for the task below. The working tree has the change in it, and \
-                     the project's own checks have passed. Read the code; do not run it.",
+                     the project's own checks have passed. Read the code; do not run it. Open any source file \
+                     that the diff calls binary.",
                     format!("As your last step, write your verdict to the file {}", verdict::FILE),
                     format!("# The change\n\n{}{}", if is_whole { "" } else { &cut }, fenced(diff)),
                 )

@@ -91,7 +91,7 @@ fn conflict_rules(messages: &str, buffer_lines: u32) -> String {
          - Edit only between the markers, and up to {buffer_lines} lines either side, and remove the markers. Any \
          other change, or any new file, has the resolution rejected. The checks run afterwards, and you can mend \
          anything else then.\n\
-         - A conflicted file that has no markers is binary, or was deleted or moved on one side. Change or delete it, \
+         - A conflicted file that has no markers is binary, or was deleted or moved on one side. Change, move or delete it, \
          or to take it as it is, put a line \"{KEEP} its/path\" in your last message.\n\
          - If the two sides cannot both be had, put a line \"{GIVE_UP} the reason\" in your last message.",
         fenced(messages)
