@@ -2,7 +2,8 @@
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 TOOLS := $(TARGET_DIR)/tools
-AGENT_CLIS := @anthropic-ai/claude-code@2.1.358
+AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 @google/gemini-cli@0.72.0 opencode-ai@1.19.5 \
+	@github/copilot@1.0.102
 NODE_PRESET := prettier@3.10.3 eslint@9.9.1
 PYTHON_PRESET := ruff==0.14.0 pytest==9.2.0
 PYTHON_LINTERS := ruff==0.14.0 mypy==1.18.2
@@ -48,7 +49,8 @@ test-tools: build-tools
 	@$(MAKE) --silent $(TOOLS)/node_modules/installed $(TOOLS)/python/installed
 
 $(TOOLS)/node_modules/installed: Makefile
-	npm install --no-audit --no-fund --prefix $(TOOLS) $(AGENT_CLIS) $(NODE_PRESET)
+	npm install --no-audit --no-fund --ignore-scripts --prefix $(TOOLS) $(AGENT_CLIS) $(NODE_PRESET)
+	npm rebuild --prefix $(TOOLS) @anthropic-ai/claude-code opencode-ai
 	touch $@
 
 $(TOOLS)/python/installed: $(TOOLS)/lint/installed

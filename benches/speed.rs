@@ -34,19 +34,15 @@ fn repository_of(files: usize) -> World {
     world
 }
 
-fn await_idle(world: &World) {
-    world.assert_no_leaks();
-}
-
 fn task_overhead(files: usize, target: &str) {
     let world = repository_of(files);
     let service = world.serve();
     service.lands("do: echo warm >warm");
     let (mut ours, mut plain) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {
-        await_idle(&world);
+        world.assert_no_leaks();
         ours.push(time(|| service.events(&service.add(&format!("do: echo x >{round}"))).for_each(drop)));
-        await_idle(&world);
+        world.assert_no_leaks();
         let script = format!(
             "cd clone; git worktree add -q ../tree -b b{round}; cd ../tree; echo x >{round}; git add -A; git commit -qm x
              cd ../clone; git merge -q --no-ff -m x b{round}; git worktree remove ../tree"
@@ -59,6 +55,60 @@ fn task_overhead(files: usize, target: &str) {
         &format!("POST to Done, {files} files"),
         format!("{ours:.0} ms, {:.2}× plain git ({plain:.0} ms)", ours / plain),
         target,
+    );
+}
+
+/// What a task costs beyond a plain one, with agents that take no time.
+fn extras(files: usize) {
+    let mut world = repository_of(files);
+    let model = world.model("limited", MODEL_KEY);
+    model.plan(json!({ "mode": "quota" }));
+    world.env.insert("ANTHROPIC_API_KEY", MODEL_KEY.into());
+    let mut limited = world.config["Agents"]["script"].clone();
+    (limited["BehavesLike"], limited["BaseUrl"]) = ("claude".into(), model.url.clone().into());
+    world.config["Agents"]["limited"] = limited;
+    world.use_class(&["limited", "script"]);
+    let types = ["security", "architecture", "quality", "completeness", "cheating", "tests"];
+    world.project()["Audit"]["Profiles"] = json!({ "reviewed": { "AuditTypes": types } });
+    let service = world.serve();
+    let kinds = [
+        ("", json!({ "agent": "script" })),
+        ("a plan", json!({ "agent": "script", "knobs": { "plan": "on" } })),
+        ("six reviewers", json!({ "agent": "script", "auditorProfile": "reviewed" })),
+        ("a fallback after a 429", json!({})),
+    ];
+    let task =
+        "plan: echo Plan\nreview: approve\ndo: touch $CODEYBOX_WORK_ITEM_ID; [ -z \"$ANTHROPIC_API_KEY\" ] || call";
+    let mut times = kinds.each_ref().map(|_| Vec::new());
+    for _ in 0..ROUNDS / 2 {
+        for ((_, fields), times) in kinds.iter().zip(&mut times) {
+            service.post("/agents/limited/resume", json!({}));
+            world.assert_no_leaks();
+            times.push(time(|| drop(service.ends(&service.add_with(task, fields.clone()), "Done"))));
+        }
+    }
+    let times = times.map(median);
+    for ((extra, _), took) in kinds.iter().zip(times).skip(1) {
+        row(&format!("With {extra}, {files} files"), format!("{took:.0} ms, {:.1}× a plain task", took / times[0]), "");
+    }
+}
+
+/// The budget is reviewed, inside the write gate, each time an agent reports tokens.
+fn budget() {
+    let times = [1, 30 * 24].map(|hours| {
+        let world = World::new();
+        let service = world.serve();
+        let fill = "WITH RECURSIVE hours(n) AS (SELECT 0 UNION SELECT n + 1 FROM hours WHERE n + 1 < ?1),
+                routes(r) AS (SELECT 0 UNION SELECT r + 1 FROM routes WHERE r < 9)
+            INSERT INTO usage SELECT 'app', (unixepoch() / 3600 - n) * 3600000000, r, 'o3', '\"work\"', 9, 9, 9, 9
+            FROM hours, routes";
+        world.database().execute(fill, [hours]).unwrap();
+        median((0..200).map(|_| time(|| drop(service.get("/projects/app/budget")))).collect())
+    });
+    row(
+        "A project's spending, after a month of ten agents without a break",
+        format!("{:.2} ms, {:.1}× that after an hour", times[1], times[1] / times[0]),
+        "",
     );
 }
 
@@ -171,6 +221,11 @@ fn main() {
     if wants("tasks") {
         task_overhead(200, "2×");
         task_overhead(20_000, "0.5×");
+    }
+    if wants("extras") {
+        extras(200);
+        extras(20_000);
+        budget();
     }
     if wants("recovery") {
         recovery(200);

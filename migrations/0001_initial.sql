@@ -14,7 +14,7 @@ CREATE TABLE work_items (
     wake_at        BIGINT,
     sandbox        TEXT,
     standing       TEXT,
-    awaited_agent  TEXT,
+    awaiting       TEXT,
     check_at       BIGINT,
     record         TEXT NOT NULL
 );
@@ -27,7 +27,7 @@ CREATE INDEX work_items_asleep ON work_items (wake_at) WHERE wake_at IS NOT NULL
 CREATE INDEX work_items_held ON work_items (holder) WHERE holder IS NOT NULL;
 CREATE INDEX work_items_with_sandbox ON work_items (sandbox) WHERE sandbox IS NOT NULL;
 CREATE INDEX work_items_in_flight ON work_items (project_id, standing) WHERE standing IS NOT NULL;
-CREATE INDEX work_items_awaiting_agent ON work_items (awaited_agent) WHERE awaited_agent IS NOT NULL;
+CREATE INDEX work_items_awaiting ON work_items (awaiting, priority DESC, queue_position) WHERE awaiting IS NOT NULL;
 CREATE INDEX work_items_with_pull_request ON work_items (check_at) WHERE check_at IS NOT NULL;
 
 -- Kept up with every change, because counting rows costs more as there are more.
@@ -60,6 +60,34 @@ CREATE INDEX starts_by_project ON starts (project_id, at);
 CREATE TABLE pauses (
     scope TEXT PRIMARY KEY,
     pause TEXT NOT NULL
+);
+
+-- Usage limits that agents have hit.
+CREATE TABLE outages (
+    route  TEXT NOT NULL,
+    until  BIGINT NOT NULL,
+    outage TEXT NOT NULL
+);
+CREATE INDEX outages_by_end ON outages (until);
+
+-- Summed by the hour, so that a month is the same number of rows however much work it held.
+CREATE TABLE usage (
+    project_id   TEXT NOT NULL,
+    hour         BIGINT NOT NULL,
+    route        TEXT NOT NULL,
+    model        TEXT NOT NULL,
+    phase        TEXT NOT NULL,
+    input        BIGINT NOT NULL,
+    cached_input BIGINT NOT NULL,
+    cache_write  BIGINT NOT NULL,
+    output       BIGINT NOT NULL,
+    PRIMARY KEY (project_id, hour, route, model, phase)
+);
+
+-- What was last announced of each monthly budget.
+CREATE TABLE budgets (
+    project_id TEXT PRIMARY KEY,
+    announced  TEXT NOT NULL
 );
 
 CREATE TABLE prompts (

@@ -38,7 +38,7 @@ fn a_bad_request_is_told_what_is_wrong() {
     service.add_with("do: await never", json!({ "workBranch": "taken" }));
     for (fields, expected) in [
         (json!({ "projectId": "nope" }), r#""available":["app"]"#),
-        (json!({ "agent": "nope" }), r#""available":["claude","script"]"#),
+        (json!({ "agent": "nope" }), r#""available":["claude","codex","copilot","gemini","opencode","script"]"#),
         (json!({ "title": null }), "missing field `title`"),
         (json!({ "title": "-x" }), "must not start with '-'"),
         (json!({ "title": "a\u{1b}[2J" }), "no control characters"),

@@ -22,9 +22,7 @@ fn claude_edits_a_clone_of_this_repository_and_the_key_is_never_in_the_sandbox()
     assert_contains(&seen, "ANTHROPIC_API_KEY=codeybox-stand-in-");
     assert!(!seen.contains(MODEL_KEY));
     assert_eq!(world.files_with(MODEL_KEY, "state/state.db* state/logs"), "");
-    ["> Bash: ", "tokens: 200 in", "== edited passed"]
-        .iter()
-        .for_each(|part| assert_contains(service.output(&id), part));
+    ["> Bash: ", "== edited passed"].iter().for_each(|part| assert_contains(service.output(&id), part));
     assert_eq!(service.item(&id)["refusedHosts"], json!([]));
 }
 
@@ -36,15 +34,14 @@ fn a_subscription_token_is_swapped_in_too_and_a_wrong_one_is_named() {
 
     world.env.insert("CLAUDE_CODE_OAUTH_TOKEN", "another-dummy-token".into());
     let service = world.serve();
-    assert_contains(
-        service.fails(&service.add("RUN<<touch other>>"), "auth_required"),
-        "check CLAUDE_CODE_OAUTH_TOKEN",
-    );
+    let id = service.add("RUN<<touch other>>");
+    assert_contains(service.lacks_credential(&id), "the credential in CLAUDE_CODE_OAUTH_TOKEN was refused");
+    service.cancel(&id);
     drop(service);
 
     world.env.remove("CLAUDE_CODE_OAUTH_TOKEN");
     let service = world.serve();
-    assert_contains(service.fails(&service.add("Anything"), "auth_required"), "set CODEYBOX_CLAUDE_API_KEY or");
+    assert_contains(service.lacks_credential(&service.add("Anything")), "set CODEYBOX_CLAUDE_API_KEY or");
 }
 
 #[test]

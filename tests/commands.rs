@@ -102,7 +102,7 @@ fn doctor_names_each_problem_with_its_fix() {
         world.codeybox(&["doctor", "--config", "config.json"])
     };
     let healthy = doctor(&world).ok();
-    ["ok      git: ", "ok      sandbox provider bubblewrap", "the base is main", "warning agent claude: "]
+    ["ok      git: ", "ok      sandbox provider bubblewrap", "the base is main", "ok      agent script: "]
         .iter()
         .for_each(|part| assert_contains(&healthy, part));
 

@@ -19,6 +19,8 @@ enum Route {
     /// A plan, a question, a reviewer, and a conflict.
     Reviewed,
     PullRequest,
+    /// The real Claude Code hits its quota after an edit, and another agent finishes.
+    Fallback,
 }
 
 impl Route {
@@ -26,6 +28,7 @@ impl Route {
         use Point::*;
         match point {
             BaseMoved => &[Self::Local],
+            UsageRecorded | OutageRecorded => &[Self::Fallback],
             PlanWritten | PlanReviewed | QuestionNoted | BeforeReview | Reviewed | ConflictRecorded | FenceChecked => {
                 &[Self::Reviewed]
             }
@@ -41,13 +44,14 @@ struct Scenario {
     world: World,
     task: String,
     github: Option<GitHub>,
+    _model: Option<Server>,
 }
 
 fn scenario(route: Route) -> Scenario {
     let mut world = World::new();
     world.retry_at_once();
     world.project()["Setup"] = json!({ "Argv": ["touch", "installed"] });
-    let (edit, mut github) = (world.unique_edit("lock"), None);
+    let (edit, mut github, mut _model) = (world.unique_edit("lock"), None, None);
     let mut task = format!("do: {edit}; [ -e killed ] || {{ touch killed; kill -9 $$; }}\nfix: {edit}; touch mended");
     match route {
         Route::Pushed => {}
@@ -60,13 +64,18 @@ fn scenario(route: Route) -> Scenario {
                  fix: {edit}; touch mended\nresolve: keep_both README; echo resolved"
             );
         }
+        Route::Fallback => {
+            _model.insert(world.add_agent("claude")).plan(json!({ "mode": "quota", "after": 1 }));
+            world.use_class(&["claude", "script"]);
+            task += &format!("\nRUN<<{}>>", edit.replace("$SIGNALS", &world.path("signals").display().to_string()));
+        }
         Route::PullRequest => {
             github = Some(world.use_github());
             world.project()["Upstream"]["AutoMerge"] = true.into();
         }
     }
     world.gate("tests", "test -e installed -a -e mended");
-    Scenario { world, task, github }
+    Scenario { world, task, github, _model }
 }
 
 /// Plays the operator who answers, and the colleague who meanwhile commits something that conflicts.
@@ -101,7 +110,7 @@ fn run_until(world: &World, at: &str, task: &str) -> bool {
 }
 
 fn crash_and_recover(point: Point, route: Route, visit: u32) -> bool {
-    let (Scenario { world, task, github }, at) = (scenario(route), format!("{point}:{visit}"));
+    let (Scenario { world, task, github, _model }, at) = (scenario(route), format!("{point}:{visit}"));
     let mut edits = BTreeSet::new();
     // The reaper's points are reached only by the run after a crash.
     if matches!(point, Point::BeforeReap | Point::Reaped | Point::BeforeStrandedSweep | Point::StrandedSwept) {

@@ -3,14 +3,6 @@
 use codeybox_test_support::*;
 use rustix::process::{Pid, Signal, kill_process};
 
-/// Whether the model's newest request carried the earlier conversation, in which `mark` was a tool's output.
-fn model_remembers(world: &World, mark: &str) -> bool {
-    let log = world.read("model.log");
-    let newest =
-        log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).rfind(|request| request["tools"] != 0);
-    newest.unwrap()["body"]["messages"].to_string().contains(mark)
-}
-
 /// Each run adds a line, and prints a mark that is not in the prompt itself.
 const TASK: &str = "RUN<<echo run >>file; echo mark-$(wc -l <file)>>";
 
@@ -29,7 +21,7 @@ fn claude_killed_with_the_service_resumes_with_its_history_and_its_edits() {
     model.plan(json!({}));
     let service = world.serve();
     service.ends(&id, "Done");
-    assert_eq!((world.landed("file"), model_remembers(&world, "mark-1")), ("run\nrun".into(), true));
+    assert_eq!((world.landed("file"), world.model_remembers("model", "mark-1")), ("run\nrun".into(), true));
     world.assert_no_leaks();
 }
 
@@ -58,7 +50,7 @@ fn a_usage_limit_parks_the_item_until_the_reset_across_a_restart_and_spends_noth
     let item = service.ends(&id, "Done");
     service.await_event(&id, "work_item.auto_retry");
     assert_eq!([&item["quotaRetryAttempts"], &item["recoveryAttempts"], &item["transientRetryAttempts"]], [1, 0, 0]);
-    assert_eq!((world.landed("file"), model_remembers(&world, "mark-1")), ("run\nrun".into(), true));
+    assert_eq!((world.landed("file"), world.model_remembers("model", "mark-1")), ("run\nrun".into(), true));
     world.assert_no_leaks();
 }
 
@@ -74,7 +66,7 @@ fn a_server_fault_is_retried_with_the_history_until_the_cap_and_with_the_edits_a
         let service = world.serve();
         let id = service.add(TASK);
         assert_contains(service.states(&id).join(" "), "Working WaitingForTransientRetry Working WorkComplete");
-        assert_eq!((world.landed("file"), model_remembers(&world, "mark-1")), ("run\nrun".into(), remembers));
+        assert_eq!((world.landed("file"), world.model_remembers("model", "mark-1")), ("run\nrun".into(), remembers));
     }
 }
 
@@ -89,7 +81,7 @@ fn a_history_that_cannot_be_restored_costs_no_edit() {
     assert_eq!(world.database().execute("UPDATE histories SET archive = x'00'", []), Ok(1));
     service.retry(&id, None);
     service.ends(&id, "Done");
-    assert_eq!((world.landed("file"), model_remembers(&world, "mark-1")), ("run\nrun".into(), false));
+    assert_eq!((world.landed("file"), world.model_remembers("model", "mark-1")), ("run\nrun".into(), false));
 }
 
 #[test]

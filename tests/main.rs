@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod admission;
+mod agents;
 mod api;
 mod auditors;
 mod capture;
@@ -9,15 +10,18 @@ mod claude;
 mod commands;
 mod config;
 mod conflicts;
+mod costs;
 mod crash_points;
 mod dependencies;
 mod edits;
+mod fleet;
 mod full_disk;
 mod github;
 mod idempotency;
 mod interruptions;
 mod landing;
 mod load;
+mod logins;
 mod network;
 mod pauses;
 mod pipeline;

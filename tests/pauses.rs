@@ -151,7 +151,7 @@ fn an_instance_uses_its_own_credential() {
     world.config["AgentInstances"] =
         json!([{ "Agent": "claude", "Id": "work", "TokenEnvironmentVariable": "WORK_ACCOUNT" }]);
     let service = world.serve();
-    service.fails(&service.add("RUN<<touch file>>"), "auth_required");
+    service.lacks_credential(&service.add("RUN<<touch file>>"));
     service.all_land(&[service.add_with("RUN<<touch file>>", json!({ "agent": "claude/work" }))]);
 }
 

@@ -1,10 +1,14 @@
 //! Agent plugins. `wit/agent.wit` documents the types.
 
+pub mod cli;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
+
 use std::{any::Any, cell::RefCell, marker::PhantomData};
 
 use bindings::exports::codeybox::plugin::agent::Guest;
 pub use bindings::exports::codeybox::plugin::agent::{
-    Event, HomeFile, Launch, Outcome, Quota, Source, ToolCall, ToolResult, Turn, Usage,
+    Event, HomeFile, Launch, Outcome, Quota, Scope, Source, ToolCall, ToolResult, Turn, Usage,
 };
 use serde::de::DeserializeOwned;
 
@@ -39,6 +43,28 @@ pub trait Agent: Sized + 'static {
     }
 }
 
+impl Turn {
+    /// One of the credential's `login.extra` values.
+    pub fn login_extra(&self, name: &str) -> Option<String> {
+        let extra: serde_json::Value = serde_json::from_str(self.login.as_ref()?).ok()?;
+        extra[name].as_str().map(Into::into)
+    }
+}
+
+impl Usage {
+    /// No tokens.
+    pub fn new(scope: Scope, model: Option<&str>) -> Self {
+        let model = model.map(Into::into);
+        Self { model, input_tokens: 0, cached_input_tokens: 0, cache_write_tokens: 0, output_tokens: 0, scope }
+    }
+
+    /// Corrects figures whose input includes the cache's share.
+    pub fn cache_apart(self) -> Self {
+        let cache = self.cached_input_tokens.saturating_add(self.cache_write_tokens);
+        Self { input_tokens: self.input_tokens.saturating_sub(cache), ..self }
+    }
+}
+
 impl Launch {
     /// Runs `argv` with `stdin`, which is then closed.
     pub fn new(argv: impl IntoIterator<Item = impl Into<String>>, stdin: String) -> Self {
@@ -51,10 +77,20 @@ impl Launch {
         self
     }
 
-    /// Adds `flag` and its value, if there is one.
-    pub fn option(mut self, flag: &str, value: Option<String>) -> Self {
-        self.argv.extend(value.into_iter().flat_map(|value| [flag.into(), value]));
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.argv.extend(arguments.into_iter().map(Into::into));
         self
+    }
+
+    /// Adds a file at `path` under HOME.
+    pub fn file(mut self, path: impl Into<String>, content: impl ToString) -> Self {
+        self.files.push(HomeFile { path: path.into(), content: content.to_string() });
+        self
+    }
+
+    /// Adds `flag` and its value, if there is one.
+    pub fn option(self, flag: &str, value: Option<String>) -> Self {
+        self.args(value.into_iter().flat_map(|value| [flag.into(), value]))
     }
 }
 

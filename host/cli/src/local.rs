@@ -65,10 +65,9 @@ impl Local {
         let (mut events, mut offset, mut shown_wait) = (engine.store.event_signal(), 0, None);
         loop {
             let item = engine.store.read(move |view| view.item(id)).await?;
-            // Nobody can answer or retry here.
-            let ended = (item.state.is_terminal() || item.state == State::NeedsOperatorInput)
-                && item.holder.is_none()
-                && !item.is_ready();
+            // Nobody can answer, retry or resume an agent here.
+            let needs_person = matches!(item.state, State::NeedsOperatorInput | State::WaitingForAgentResume);
+            let ended = (item.state.is_terminal() || needs_person) && item.holder.is_none() && !item.is_ready();
             if ended {
                 engine.shut_down(std::future::pending()).await;
             }

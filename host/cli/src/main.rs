@@ -13,7 +13,7 @@ mod watcher;
 use std::{process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand};
-use commands::{agents, config, demo, doctor, init, prompts, queue, run, serve, workers};
+use commands::{agents, config, demo, doctor, init, prompts, queue, quota, run, serve, workers};
 
 /// Runs coding agents in sandboxes, audits their work and lands it.
 #[derive(Parser)]
@@ -39,6 +39,8 @@ enum Command {
     Queue(queue::Arguments),
     /// Pause and resume agents
     Agents(agents::Arguments),
+    /// Show which agents can run, and which are paused, out of quota or out of service
+    Quota(quota::Arguments),
     /// Show the service's workers and sandboxes
     Workers(workers::Arguments),
     /// Check the config, or show the values in force
@@ -56,6 +58,7 @@ async fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Serve(arguments) => serve::execute(arguments).await,
         Command::Queue(arguments) => queue::execute(arguments).await,
         Command::Agents(arguments) => agents::execute(arguments).await,
+        Command::Quota(arguments) => quota::execute(arguments).await,
         Command::Workers(arguments) => workers::execute(arguments).await,
         Command::Config(arguments) => config::execute(arguments),
         Command::Prompts(arguments) => prompts::execute(arguments),

@@ -6,7 +6,7 @@ use codeybox_github::Client;
 use codeybox_model::{
     FailureKind, Halt,
     remote::Remote,
-    settings::{Auditor, Project},
+    settings::{Auditor, Project, default_agent},
 };
 use codeybox_runtime::{Command, Role, is_installed};
 
@@ -45,18 +45,20 @@ pub async fn run(engine: &Engine) -> Vec<Check> {
     for project in projects {
         checks.project(project, sandbox.as_ref()).await;
     }
-    let in_use: BTreeSet<_> =
-        projects.iter().flat_map(Project::named_agents).map(|(_, name)| name.to_ascii_lowercase()).collect();
-    for name in config.agents.keys() {
+    let in_use = BTreeSet::from_iter(config.routes_in_use());
+    for name in config.routes_on_offer() {
         let first = checks.done.len();
         checks.agent(name, sandbox.as_ref()).await;
         // An agent that no project uses need not work.
-        if !projects.is_empty() && !in_use.contains(&name.to_ascii_lowercase()) {
+        if !projects.is_empty() && !in_use.contains(name) {
             checks.done[first..]
                 .iter_mut()
                 .filter(|c| c.status == Status::Problem)
                 .for_each(|c| c.status = Status::Warning);
         }
+    }
+    if checks.done.iter().all(|check| !check.subject.starts_with("agent ")) {
+        checks.agent(&default_agent(), sandbox.as_ref()).await;
     }
     checks.done
 }
@@ -170,9 +172,15 @@ impl Checks<'_> {
 
     async fn agent(&mut self, name: &str, sandbox: Option<&Workspace>) {
         let (subject, Ok(agent)) = (format!("agent {name}"), self.config.agent(name)) else { return };
+        let api = agent.account.access(agent.model.as_deref());
+
         let program = async {
-            let turn = agent.turn(String::new(), None, "/".into());
-            let (_, launch) = self.engine.runtime.agent(&agent.plugin).start(&turn).await?;
+            let turn = agent.turn(api.as_ref().ok().and_then(Option::as_ref), String::new(), None, "/".into());
+            let launch = match self.engine.runtime.agent(&agent.plugin).start(&turn).await {
+                // Without a credential a plugin may not say how it would start.
+                Err(_) if api.is_err() => return Ok(None),
+                started => started?.1,
+            };
             let program = launch.argv.first().map_or("", String::as_str);
             match sandbox.filter(|_| is_installed(program)) {
                 Some(sandbox) => Ok(Some(format!("runs {}", find(sandbox, program, agent.not_found(program)).await?))),
@@ -182,7 +190,7 @@ impl Checks<'_> {
         if let Some(found) = program.await.transpose() {
             self.note(&subject, found);
         }
-        if let Some(api) = agent.api().transpose() {
+        if let Some(api) = api.map_err(|fix| Halt::failed(FailureKind::AuthRequired, fix)).transpose() {
             let describe = |api: crate::config::ApiAccess| {
                 format!("uses {} for {}; it stays on the host, and was not tried", api.source, api.upstream.url)
             };

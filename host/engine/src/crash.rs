@@ -19,6 +19,8 @@ pub enum Point {
     AgentSpawned,
     AgentSpoke,
     QuestionNoted,
+    UsageRecorded,
+    OutageRecorded,
     AgentExited,
     AgentEndRecorded,
     Captured,

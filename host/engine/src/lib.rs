@@ -6,6 +6,7 @@
 
 mod agent;
 mod auditors;
+mod budgets;
 pub mod checks;
 pub mod config;
 pub mod crash;
@@ -87,6 +88,8 @@ pub struct Parts {
     workspaces: Workspaces,
     pool: Pool,
     permits: Permits,
+    seats: agent::Seats,
+    logins: agent::logins::Logins,
     /// A spawn that pacing holds back keeps the bound that it started with.
     spawn_held_until: Mutex<Option<Time>>,
     stopping: CancellationToken,
@@ -135,6 +138,8 @@ impl Engine {
             pool: Pool::default(),
             stopping: CancellationToken::new(),
             permits: Permits::default(),
+            seats: Default::default(),
+            logins: Default::default(),
             spawn_held_until: Mutex::default(),
             fatal: watch::Sender::new(None),
             installation,
@@ -151,7 +156,10 @@ impl Engine {
             let event = Event::StartedWhilePaused { paused_at: pause.paused_at, reason: pause.reason.clone() };
             self.warn(event, "nothing starts until `codeybox queue resume`").await;
         }
+        self.restore_routes("a restart").await;
         pool::start(self);
+        self.in_background(budgets::watch(self.clone()));
+        self.in_background(agent::logins::watch(self.clone()));
         upkeep::start(self);
         self.in_background(pull_requests::follow(self.clone()));
     }
@@ -195,6 +203,7 @@ impl Engine {
             disk_low: self.installation.disk_low(),
             next_spawn_at: lock(&self.spawn_held_until).or(paced).filter(|at| *at > chrono::Utc::now()),
             prefer_in_flight: settings.worker_pool.prefer_in_flight_over_fresh,
+            running: self.seats.running(),
         }
     }
 
@@ -286,6 +295,14 @@ impl Engine {
             if tokio::time::timeout_at(until, config.changed()).await.is_err() {
                 return;
             }
+        }
+    }
+
+    /// Gives the routes that are out of service another chance, as their credentials may have changed.
+    async fn restore_routes(&self, by: &'static str) {
+        let pauses = self.store.read(|view| view.pauses(chrono::Utc::now())).await.unwrap_or_default();
+        if pauses.0.iter().any(|pause| pause.is_for_credential()) {
+            let _ = self.store.write(move |transaction| transaction.restore_routes(None, by)).await;
         }
     }
 

@@ -10,6 +10,7 @@ use codeybox_git::{Author, Listing, Repository};
 use codeybox_github::Client;
 use codeybox_model::{
     BranchName, FailureKind, Halt, ObjectId, ProjectId, WorkItem,
+    fleet::Member,
     item::{Landed, PullRequestState},
     prompt::library::Library,
     remote::Remote,
@@ -125,7 +126,8 @@ impl<'a> Site<'a> {
     }
 
     pub fn agent_label(&self, item: &WorkItem) -> String {
-        self.config.agent(&item.agent).map_or(item.agent.clone(), |agent| agent.label())
+        let usual = self.config.agent(&item.agent).ok().and_then(|agent| agent.model.clone());
+        Member { route: item.agent.clone(), model: item.routing.model.clone().or(usual) }.to_string()
     }
 
     /// A commit for the worker's item. `kind` begins its subject.

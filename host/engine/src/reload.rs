@@ -35,12 +35,13 @@ impl Engine {
         let checked = async { self.check_projects_stay(&old.settings, read?).await };
         match checked.await {
             Ok(mut new) => {
-                let restart_required = new.settings.keep_fixed_values(&old.settings);
+                let restart_required = Arc::make_mut(&mut new.settings).keep_fixed_values(&old.settings);
                 restart_required.iter().for_each(|key| tracing::warn!("{key} has changed, which needs a restart"));
                 self.log_changes(&old, &new);
                 self.config.send_replace(Arc::new(new));
                 self.apply_limits();
                 self.workspaces.forget_health();
+                self.restore_routes("a reload").await;
                 self.reloaded.notify_one();
                 *lock(&self.config_status) = ConfigStatus { restart_required, ..ConfigStatus::fresh() };
                 tracing::info!("settings reloaded");

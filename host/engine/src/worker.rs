@@ -9,7 +9,12 @@ use std::{
     time::Duration,
 };
 
-use codeybox_model::{Edit, FailureKind, Halt, WorkItem, audit::Report, item::RetryPolicy, text::printable};
+use codeybox_model::{
+    Edit, FailureKind, Halt, WorkItem,
+    audit::Report,
+    item::RetryPolicy,
+    text::{Excerpt, printable},
+};
 use codeybox_store::{Lease, Transaction};
 use futures_util::FutureExt;
 use tokio::sync::OwnedMutexGuard;
@@ -17,6 +22,7 @@ use tracing::Instrument;
 
 use crate::{
     Engine,
+    agent::Seat,
     config::Config,
     crash::{self, Point},
     lock,
@@ -26,6 +32,7 @@ use crate::{
     project,
 };
 
+const MAX_REMARK_BYTES: usize = 1000;
 const STORE_RETRY: Duration = Duration::from_secs(1);
 
 pub struct Worker {
@@ -36,6 +43,8 @@ pub struct Worker {
     pub lane: Mutex<Option<OwnedMutexGuard<()>>>,
     /// The permit of the turn's sandbox, which must outlast a phase that is dropped.
     pub permit: Mutex<Option<Arc<Permit>>>,
+    /// Reserved at dispatch, until the first run of an agent takes it.
+    pub seat: Mutex<Option<Seat>>,
     /// An interruption waits while this is held.
     pub uninterruptible: tokio::sync::Mutex<()>,
     lease: Lease,
@@ -45,12 +54,13 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn spawn(engine: Engine, slot: Slot, lease: Lease, item: WorkItem) {
+    pub fn spawn(engine: Engine, slot: Slot, seat: Option<Seat>, lease: Lease, item: WorkItem) {
         let span = tracing::info_span!("item", id = %item.id.short());
         let worker = Self {
             config: engine.config(),
             lane: Mutex::default(),
             permit: Mutex::default(),
+            seat: Mutex::new(seat),
             uninterruptible: Default::default(),
             log: Mutex::new(engine.logs.writer(item.id)),
             item: Mutex::new(item),
@@ -76,15 +86,16 @@ impl Worker {
         self.commit_with(|_| Ok(()), change).await
     }
 
-    /// Also does `act`, in the same transaction.
+    /// Then does `act`, in the same transaction.
     pub async fn commit_with(
         &self,
         act: impl FnOnce(&mut Transaction) -> codeybox_store::Result<()> + Send + 'static,
         change: impl FnOnce(&mut Edit) + Send + 'static,
     ) -> Result<(), Halt> {
         let lease = self.lease;
-        let write =
-            move |transaction: &mut Transaction| act(transaction).and_then(|()| transaction.advance(lease, change));
+        let write = move |transaction: &mut Transaction| {
+            transaction.advance(lease, change).and_then(|item| act(transaction).map(|()| item))
+        };
         let item = self.engine.store.write_patiently(write).await?;
         let before = std::mem::replace(&mut *lock(&self.item), item.clone());
         match item.failure.filter(|failure| before.failure.as_ref() != Some(failure)) {
@@ -123,6 +134,11 @@ impl Worker {
         lock(&self.log).write(text);
     }
 
+    /// What an agent or its API said, fit to be stored and shown on one line.
+    pub fn tidy(&self, said: &str) -> String {
+        Excerpt::of(&self.config.masker.mask(said.trim()), MAX_REMARK_BYTES).replace(char::is_control, " ")
+    }
+
     pub fn heading(&self, text: &str) {
         self.log(&format!("== {}\n", printable(&self.config.masker.mask(text))));
     }
@@ -141,6 +157,7 @@ impl Worker {
                 },
             };
             lock(&self.lane).take();
+            lock(&self.seat).take();
             Box::pin(self.settle(halt)).await;
         };
         tokio::select! {
@@ -203,7 +220,7 @@ impl Worker {
     /// Anything can fail in any way on a full disk, and none of it is the item's fault.
     fn blame_full_disk(&self, halt: Halt) -> Halt {
         match halt.message() {
-            Some(message) if !matches!(halt, Halt::Quota { .. }) && self.engine.installation.disk_low() => {
+            Some(message) if self.engine.installation.disk_low() => {
                 Halt::DiskFull(format!("the disk is full: {message}"))
             }
             _ => halt,

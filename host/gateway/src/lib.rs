@@ -13,12 +13,13 @@ use std::{
 };
 
 use codeybox_model::{
+    Time,
     network::{Destination, Policy, Reach},
     secrets::Secret,
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    sync::mpsc,
+    sync::{mpsc, watch},
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 use url::Url;
@@ -42,6 +43,18 @@ pub struct Upstream {
     /// What comes before the credential in the header, such as "Bearer ".
     pub prefix: String,
     pub credential: Secret,
+    /// What the command holds in its place.
+    pub stand_in: String,
+    /// Addresses elsewhere that may be read with it, by their paths.
+    pub side_reads: Vec<Url>,
+}
+
+/// The model API turned a request away.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Rebuff {
+    /// With the time that its `Retry-After` gave.
+    Limited(Option<Time>),
+    Unauthorised,
 }
 
 /// One command's access. Dropping it closes its connections, and its token is then worth nothing.
@@ -54,7 +67,8 @@ struct Session {
     clients: Arc<Clients>,
     policy: Policy,
     upstream: Option<Upstream>,
-    token: String,
+    /// What became of the last call of the model API.
+    rebuff: watch::Sender<Option<Rebuff>>,
     reached: Mutex<BTreeSet<Destination>>,
     refusals: mpsc::Sender<Destination>,
     closed: CancellationToken,
@@ -62,21 +76,20 @@ struct Session {
 
 impl Gateway {
     /// The receiver gets each destination that is refused.
-    pub fn open(&self, policy: Policy, upstream: Option<Upstream>) -> (Pass, mpsc::Receiver<Destination>) {
+    pub fn open(
+        &self,
+        policy: Policy,
+        upstream: Option<Upstream>,
+        rebuff: watch::Sender<Option<Rebuff>>,
+    ) -> (Pass, mpsc::Receiver<Destination>) {
         let ((refusals, refused), closed) = (mpsc::channel(MAX_NOTED_HOSTS), CancellationToken::new());
-        let token = format!("codeybox-stand-in-{}", uuid::Uuid::new_v4().simple());
         let clients = self.clients.clone();
-        let session = Session { clients, policy, upstream, token, reached: Mutex::default(), refusals, closed };
+        let session = Session { clients, policy, upstream, rebuff, reached: Mutex::default(), refusals, closed };
         (Pass { _open: session.closed.clone().drop_guard(), session: Arc::new(session) }, refused)
     }
 }
 
 impl Pass {
-    /// What the command holds in place of the credential.
-    pub fn token(&self) -> &str {
-        &self.session.token
-    }
-
     /// Loopback ports that the policy allows. Programs dial those directly, so the sandbox must forward them.
     pub fn forwarded_ports(&self) -> Vec<u16> {
         self.session.policy.loopback_destinations().iter().map(|to| to.port).collect()

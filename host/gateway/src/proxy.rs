@@ -1,10 +1,15 @@
 //! The three kinds of request: CONNECT, a full URL for the proxy, and a path for the model API.
 
-use std::{convert::Infallible, error::Error, sync::Arc};
+use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
 
-use codeybox_model::network::{Destination, Reach};
+use chrono::{DateTime, Utc};
+
+use codeybox_model::{
+    Time, after,
+    network::{Destination, Reach},
+};
 use hyper::{
-    HeaderMap, Method, Request, StatusCode,
+    HeaderMap, Method, Request, StatusCode, Uri,
     body::Incoming,
     header::{self, HeaderName, HeaderValue},
     server::conn::http1,
@@ -17,7 +22,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use url::Url;
 
 use crate::{
-    Session, Upstream,
+    Rebuff, Session, Upstream,
     dial::{self, Failure, PrivateAddress},
 };
 
@@ -80,11 +85,13 @@ async fn relay(session: &Session, request: Request<Incoming>) -> Result<Response
 }
 
 async fn call_api(session: &Session, mut request: Request<Incoming>) -> Result<Response, Problem> {
-    let Upstream { url: base, reach, header, prefix, credential } =
+    let Upstream { url: base, reach, header, prefix, credential, stand_in, side_reads } =
         session.upstream.as_ref().ok_or(Problem::NoToken)?;
     let name = HeaderName::try_from(header).map_err(|_| Problem::Malformed("the plugin names no valid header"))?;
     let shown = request.headers().get(&name).ok_or(Problem::NoToken)?;
-    if !bool::from(shown.as_bytes().ct_eq(format!("{prefix}{}", session.token).as_bytes())) {
+    // One CLI can use several schemes. The real credential is only ever sent in the plugin's.
+    let shown = shown.as_bytes().rsplit(|byte| *byte == b' ').next().unwrap_or_default();
+    if !bool::from(shown.ct_eq(stand_in.as_bytes())) {
         return Err(Problem::NoToken);
     }
     let real = HeaderValue::try_from(format!("{prefix}{}", credential.expose()));
@@ -92,14 +99,40 @@ async fn call_api(session: &Session, mut request: Request<Incoming>) -> Result<R
     real.set_sensitive(true);
     request.headers_mut().insert(name, real);
 
-    let (mut url, root) = (base.clone(), base.path().trim_end_matches('/'));
-    url.set_path(&format!("{root}{}", request.uri().path()));
-    url.set_query(request.uri().query());
-    // TRACE would send the request back, credential and all.
-    if !url.path().starts_with(&format!("{root}/")) || request.method() == Method::TRACE {
-        return Err(Problem::Malformed("that is not a call of the model API"));
+    let is_call = request.method() == Method::POST;
+    let url = api_url(base, side_reads, request.method(), request.uri());
+    let response =
+        send(session, request, url.ok_or(Problem::Malformed("that is not a call of the model API"))?, *reach).await?;
+    if is_call {
+        session.rebuff.send_replace(rebuff(&response));
     }
-    send(session, request, url, *reach).await
+    Ok(response)
+}
+
+fn api_url(base: &Url, side_reads: &[Url], method: &Method, asked: &Uri) -> Option<Url> {
+    let side = side_reads.iter().find(|side| method == Method::GET && side.path() == asked.path());
+    let (mut url, root) = side.map_or((base.clone(), base.path().trim_end_matches('/')), |side| (side.clone(), ""));
+    url.set_path(&format!("{root}{}", asked.path()));
+    url.set_query(asked.query());
+    // TRACE would send the request back, credential and all.
+    (url.path().starts_with(&format!("{root}/")) && method != Method::TRACE).then_some(url)
+}
+
+fn rebuff(response: &Response) -> Option<Rebuff> {
+    let retry_after = response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok());
+    match response.status() {
+        StatusCode::TOO_MANY_REQUESTS => {
+            Some(Rebuff::Limited(retry_after.and_then(|text| retry_time(text, Utc::now()))))
+        }
+        StatusCode::UNAUTHORIZED => Some(Rebuff::Unauthorised),
+        _ => None,
+    }
+}
+
+/// Seconds, or a date (RFC 9110, 10.2.3).
+fn retry_time(text: &str, now: Time) -> Option<Time> {
+    let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.map(|span| after(now, span)).or(DateTime::parse_from_rfc2822(text).ok().map(Into::into))
 }
 
 fn allow(session: &Session, to: &Destination) -> Result<Reach, Problem> {
@@ -157,4 +190,29 @@ fn explain(session: &Session, problem: Problem) -> Response {
     let mut response = Response::new(format!("CodeyBox gateway: {message}\n").into());
     *response.status_mut() = status;
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_reading_the_very_path_of_a_side_address_goes_there() {
+        let (base, side) =
+            ("https://model.example/v1".parse().unwrap(), ["https://other.example/policy".parse().unwrap()]);
+        let url = |method, path: &str| api_url(&base, &side, &method, &path.parse().unwrap()).map(String::from);
+        assert_eq!(url(Method::GET, "/policy?a=b").unwrap(), "https://other.example/policy?a=b");
+        assert_eq!(url(Method::POST, "/policy").unwrap(), "https://model.example/v1/policy");
+        assert_eq!(url(Method::GET, "/policy/../user").unwrap(), "https://model.example/v1/user");
+        assert_eq!(url(Method::GET, "/../policy"), None);
+    }
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let seconds = |text| retry_time(text, Time::UNIX_EPOCH).map(|at| at.timestamp());
+        assert_eq!(
+            ["90", "Thu, 01 Jan 1970 00:02:00 GMT", "-1", "soon"].map(seconds),
+            [Some(90), Some(120), None, None]
+        );
+    }
 }

@@ -4,8 +4,9 @@ use std::{cmp::Reverse, collections::HashMap, fmt, time::Duration};
 
 use crate::{
     ItemId, ProjectId, State, Time, WorkItem, after,
+    fleet::{Fleet, Unavailable},
     item::{Job, Standing},
-    pause::{Pause, Pauses, Scope},
+    pause::{Pause, Scope},
     settings::Budget,
     spoken,
 };
@@ -23,13 +24,15 @@ pub struct Capacity {
     /// Set while `MinSpawnInterval` holds the next worker back.
     pub next_spawn_at: Option<Time>,
     pub prefer_in_flight: bool,
+    /// Runs of agents that are under way, by route key in lower case.
+    pub running: HashMap<String, u32>,
 }
 
 /// Everything outside an item that its admission depends on.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default)]
 pub struct Snapshot {
     pub capacity: Capacity,
-    pub pauses: Pauses,
+    pub fleet: Fleet,
     pub projects: HashMap<ProjectId, Load>,
 }
 
@@ -51,6 +54,7 @@ pub enum Wait {
     Restart,
     Disk,
     Paused(Pause),
+    Agent(Unavailable),
     /// Another item of the project is a refactor, which runs alone.
     Refactor(ItemId),
     Budget {
@@ -72,6 +76,7 @@ impl fmt::Display for Wait {
             Self::Restart => write!(f, "the service to start again; it is shutting down"),
             Self::Disk => write!(f, "free disk space in the state directory"),
             Self::Paused(pause) => pause.fmt(f),
+            Self::Agent(why) => why.fmt(f),
             Self::Refactor(id) => write!(f, "refactor {}, which has the project to itself", id.short()),
             Self::Budget { key, limit, until } => {
                 write!(f, "room in the project's budget (Budget.{key} is {limit})")?;
@@ -98,9 +103,10 @@ pub fn admit(item: &WorkItem, snapshot: &Snapshot) -> Result<(), Wait> {
     let entering = !item.is_housekeeping() && item.standing != Standing::InFlight;
     if !item.is_housekeeping() {
         let scopes = [Scope::Queue, Scope::Project(item.project_id.clone())];
-        let pause = scopes.iter().find_map(|scope| snapshot.pauses.of(scope));
-        let pause = pause.or_else(|| snapshot.pauses.of_agent(&item.agent).filter(|_| item.needs_agent()));
-        unless(pause.cloned().map(Wait::Paused))?;
+        unless(scopes.iter().find_map(|scope| snapshot.fleet.pauses.of(scope)).cloned().map(Wait::Paused))?;
+        if item.needs_agent() {
+            snapshot.fleet.choose(&item.demand(false), None).map_err(Wait::Agent)?;
+        }
     }
     // A control item touches no repository, so the project's own gates are not for it.
     if entering && !matches!(item.job, Job::AgentControl(_)) {
@@ -114,7 +120,7 @@ pub fn admit(item: &WorkItem, snapshot: &Snapshot) -> Result<(), Wait> {
 }
 
 fn over_budget(item: &WorkItem, load: &Load) -> Option<Wait> {
-    let Budget { max_items_per_hour, max_items_per_day, max_concurrent_for_project } = load.budget;
+    let Budget { max_items_per_hour, max_items_per_day, max_concurrent_for_project, .. } = load.budget;
     let rolling = |key, limit, since: Option<Time>, window| {
         since.filter(|_| !item.counted).map(|since| Wait::Budget { key, limit, until: Some(after(since, window)) })
     };
@@ -153,7 +159,8 @@ pub fn decide(heads: &[WorkItem], snapshot: &Snapshot) -> Decision {
             // At once, or the next in line would slip in ahead of the drain.
             Err(wait @ Wait::Drain(_)) if item.standing != Standing::Draining => return Decision::Defer(item.id, wait),
             Err(Wait::Pacing(until)) => return deferral.unwrap_or(Decision::Throttle(until)),
-            Err(wait @ Wait::Paused(Pause { scope: Scope::Agent(_), .. })) => {
+            Err(Wait::Agent(Unavailable::Busy(_))) => {}
+            Err(wait @ Wait::Agent(_)) => {
                 deferral.get_or_insert(Decision::Defer(item.id, wait));
             }
             Err(wait @ Wait::Budget { until, .. }) => {
@@ -172,9 +179,9 @@ pub fn group(item: &WorkItem) -> String {
     if item.is_housekeeping() {
         return "housekeeping".into();
     }
-    let agent = if item.needs_agent() { item.agent.as_str() } else { "" };
+    let agent = item.needs_agent().then(|| item.demand(false));
     let (job, fresh) = (item.job.name(), item.state == State::Queued);
-    format!("{} {agent} {job} {:?} {fresh} {}", item.project_id, item.standing, item.counted)
+    format!("{} {agent:?} {job} {:?} {fresh} {}", item.project_id, item.standing, item.counted)
 }
 
 /// The sentence for an item's `waitingFor`. None while it runs, and once it has ended.
@@ -185,12 +192,13 @@ pub fn waiting_for(item: &WorkItem, dependencies: &[WorkItem], snapshot: &Snapsh
             admit(item, snapshot).map_or_else(|wait| wait.to_string(), |()| "its turn to be picked up".into()),
         );
     }
+    if let Some(awaited) = item.routing.awaited.as_ref().filter(|_| item.sandbox().is_none()) {
+        let choice = snapshot.fleet.choose(&awaited.demand, None);
+        return Some(choice.map_or_else(|why| why.to_string(), |_| "its turn to be picked up".into()));
+    }
     let unrecorded = match (item.holder, dependencies) {
         // On a full disk a worker cannot record that it is held up.
         (Some(_), _) => snapshot.capacity.disk_low.then(|| Wait::Disk.to_string()),
-        (None, _) if let Some(agent) = &item.awaited_agent => {
-            Some(snapshot.pauses.of_agent(agent).map_or("its turn to be picked up".into(), Pause::to_string))
-        }
         (None, [_, ..]) if item.state.is_active() => {
             let name = |parent: &WorkItem| match parent.unmerged_pull_request() {
                 Some(pull) => format!("{} (its pull request is {}: {})", parent.id.short(), pull.state, pull.url),

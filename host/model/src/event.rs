@@ -4,7 +4,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    BranchName, ItemId, ObjectId, ProjectId, State, Time, WorkItem, WorkerId, audit::Stage, item::PullRequestState,
+    BranchName, ItemId, ObjectId, Phase, ProjectId, State, Time, WorkItem, WorkerId,
+    audit::Stage,
+    costs::BudgetState,
+    item::{PullRequestState, Setback},
     network::Destination,
 };
 
@@ -106,6 +109,25 @@ pub enum Event {
     RestartRequired { stalled_seconds: u64 },
     #[strum(serialize = "budget.deferred")]
     BudgetDeferred { reason: String, suggested_retry_at: Option<Time> },
+    #[strum(serialize = "project.budget_warning")]
+    BudgetWarning(Spending),
+    #[strum(serialize = "project.budget_exceeded")]
+    BudgetExceeded(Spending),
+    #[strum(serialize = "project.budget_recovered")]
+    BudgetRecovered(Spending),
+    #[strum(serialize = "project.budget_unpriced")]
+    BudgetUnpriced { project_id: ProjectId, models: Vec<String> },
+    #[strum(serialize = "agent.quota_exhausted")]
+    QuotaExhausted { agent: String, model: Option<String>, reason: String, until: Time },
+    #[strum(serialize = "agent.fallback")]
+    Fallback {
+        phase: Phase,
+        from_agent: String,
+        from_model: Option<String>,
+        to_agent: String,
+        to_model: Option<String>,
+        reason: Setback,
+    },
     #[strum(serialize = "agent.stuck_detected")]
     StuckDetected(Stuck),
     #[strum(serialize = "agent.killed_by_stuck_probe")]
@@ -164,6 +186,15 @@ pub struct Stuck {
     pub phase: &'static str,
     pub agent_kind: String,
     pub stuck_seconds: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Spending {
+    pub project_id: ProjectId,
+    pub current_spend_usd: f64,
+    pub monthly_budget_usd: f64,
+    pub threshold_state: BudgetState,
 }
 
 impl Event {

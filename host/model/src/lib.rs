@@ -4,8 +4,11 @@
 
 pub mod admission;
 pub mod audit;
+pub mod costs;
+pub mod credential;
 pub mod event;
 pub mod fence;
+pub mod fleet;
 pub mod ids;
 pub mod item;
 pub mod knobs;

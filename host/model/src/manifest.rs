@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use url::Url;
 
-use crate::{ids::is_word, network::HostRule, settings::lenient};
+use crate::{credential::Credential, ids::is_word, network::HostRule, settings::lenient};
 
 /// The custom section that holds the manifest, as JSON.
 pub const SECTION: &str = "codeybox-manifest";
@@ -34,7 +33,9 @@ pub enum Kind {
 pub struct AgentNeeds {
     /// The command that installs the agent's program.
     pub install: Option<String>,
-    pub api: Option<Api>,
+    /// The first that the host has is used.
+    #[serde(default)]
+    pub credentials: Vec<Credential>,
     /// Public hosts that the program reaches without a credential of ours.
     #[serde(default)]
     pub hosts: Vec<HostRule>,
@@ -45,32 +46,6 @@ pub struct AgentNeeds {
     /// settings. A reviewer gets the base's, so that the work under review cannot steer it.
     #[serde(default)]
     pub steered_by: Vec<String>,
-}
-
-/// A model API that the gateway stands in front of.
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Api {
-    pub url: Url,
-    /// The variable through which the program learns the API's address.
-    pub url_variable: String,
-    /// The first one that the host has is used.
-    pub credentials: Vec<Credential>,
-}
-
-#[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Credential {
-    /// The service's variable that holds the real value.
-    pub from: String,
-    /// The variable in which the program gets a stand-in.
-    pub variable: String,
-    /// The request header in which the program sends it, after `prefix`.
-    pub header: String,
-    #[serde(default)]
-    pub prefix: String,
-    /// How values of this kind begin. It tells the kind of an instance's token, whose variable can have any name.
-    pub begins_with: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]

@@ -6,7 +6,9 @@ use crate::{
     Edit, Refusal, State,
     item::Attachment,
     knobs::Knobs,
-    request::{Catalog, MAX_MERGE_MINUTES, MAX_WORK_MINUTES, check_capabilities, clamp_minutes, require},
+    request::{
+        Catalog, MAX_MERGE_MINUTES, MAX_WORK_MINUTES, check_capabilities, check_min_score, clamp_minutes, require,
+    },
 };
 
 /// A field that is left out stays as it is. Lists are replaced whole.
@@ -15,7 +17,9 @@ use crate::{
 pub struct Patch {
     pub title: Option<String>,
     pub prompt: Option<String>,
+    /// It takes the item out of its class.
     pub agent: Option<String>,
+    pub min_model_score: Option<i64>,
     pub work_timeout_minutes: Option<i64>,
     pub merge_timeout_minutes: Option<i64>,
     pub required_capabilities: Option<Vec<String>>,
@@ -34,6 +38,8 @@ impl Edit {
                 format!("the item is {}; only dependsOn and auditMaxIterations can still change", self.state);
             return Err(Refusal::Conflict(complaint));
         }
+        let changes_demand =
+            patch.agent.is_some() || patch.min_model_score.is_some() || patch.required_capabilities.is_some();
         if let Some(title) = patch.title {
             catalog.check_title(&title)?;
             self.item.title = title;
@@ -43,8 +49,11 @@ impl Edit {
         }
         if let Some(agent) = patch.agent {
             self.item.agent = catalog.agent(&agent)?;
+            (self.item.routing.class, self.item.routing.model, self.item.routing.min_score) = Default::default();
             self.set_session(None);
-            self.agent_resumed();
+        }
+        if let Some(score) = patch.min_model_score {
+            self.item.routing.min_score = check_min_score(score, self.routing.class.is_some())?;
         }
         if let Some(capabilities) = patch.required_capabilities {
             self.item.required_capabilities = check_capabilities(capabilities)?;
@@ -58,6 +67,9 @@ impl Edit {
         item.merge_timeout_minutes =
             patch.merge_timeout_minutes.map_or(item.merge_timeout_minutes, |m| clamp_minutes(m, MAX_MERGE_MINUTES));
         item.updated_at = self.now;
+        if changes_demand {
+            self.agent_available();
+        }
         Ok(())
     }
 

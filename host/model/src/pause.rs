@@ -12,6 +12,10 @@ use crate::{
     spoken,
 };
 
+/// Who the service's own pauses are by.
+pub const BY_BUDGET: &str = "budget";
+const BY_CREDENTIAL: &str = "credential";
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Scope {
     Queue,
@@ -45,7 +49,14 @@ impl Pauses {
     }
 
     pub fn of_agent(&self, route: &str) -> Option<&Pause> {
-        [route, split_route(route).0].iter().find_map(|name| self.of(&Scope::Agent((*name).into())))
+        [route, split_route(route).0].iter().find_map(|name| {
+            // An instance has a credential of its own, or finds out for itself that its agent's is no good.
+            let covers = |pause: &&Pause| *name == route || !pause.is_for_credential();
+            self.0
+                .iter()
+                .filter(covers)
+                .find(|pause| matches!(&pause.scope, Scope::Agent(paused) if paused.eq_ignore_ascii_case(name)))
+        })
     }
 }
 
@@ -69,6 +80,21 @@ impl fmt::Display for Pause {
 }
 
 impl Pause {
+    /// Takes a route whose credential is missing or refused out of service.
+    pub fn for_credential(route: &str, why: &str, paused_at: Time) -> Self {
+        Self {
+            scope: Scope::Agent(route.into()),
+            reason: why.into(),
+            paused_at,
+            paused_by: BY_CREDENTIAL.into(),
+            expires_at: None,
+        }
+    }
+
+    pub fn is_for_credential(&self) -> bool {
+        self.paused_by == BY_CREDENTIAL
+    }
+
     pub fn begun(&self) -> Event {
         let Self { reason, paused_at, paused_by, expires_at, .. } = self.clone();
         match &self.scope {

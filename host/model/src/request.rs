@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use crate::{
     BranchName, Edit, ItemId, Refusal, State, Time, WorkItem,
     event::Event,
-    item::{AgentControl, Attachment, ControlAction, Job, Standing, external_ids},
+    item::{AgentControl, Attachment, ControlAction, Job, Routing, Standing, external_ids},
     knobs::Knobs,
     pause::Scope,
     prompt,
     secrets::Masker,
-    settings::{Project, Settings, named},
+    settings::{AgentClass, ClassMember, MAX_QUALITY_SCORE, Project, Settings, named},
 };
 
 const MAX_TITLE_CHARS: usize = 200;
@@ -31,6 +31,8 @@ pub struct NewItem {
     pub title: String,
     pub prompt: String,
     pub agent: Option<String>,
+    pub agent_class_id: Option<String>,
+    pub min_model_score: Option<i64>,
     pub base_branch: Option<BranchName>,
     pub work_branch: Option<BranchName>,
     pub push_upstream: Option<bool>,
@@ -89,6 +91,14 @@ impl Catalog<'_> {
         })
     }
 
+    fn class(&self, id: &str) -> Result<&AgentClass, Refusal> {
+        self.settings.agent_class(id).ok_or_else(|| Refusal::Unknown {
+            what: "agent class",
+            name: crate::text::cut(id, 80).into(),
+            available: self.settings.agent_classes.iter().map(|class| class.id.clone()).collect(),
+        })
+    }
+
     pub fn check_title(&self, title: &str) -> Result<(), Refusal> {
         require(!title.trim().is_empty(), "title is required")?;
         require(
@@ -136,6 +146,14 @@ pub(crate) fn clamp_minutes(minutes: i64, most: u32) -> u32 {
     minutes.clamp(1, most.into()).try_into().unwrap_or(most)
 }
 
+pub(crate) fn check_min_score(score: i64, has_class: bool) -> Result<u32, Refusal> {
+    require(
+        score <= 0 || has_class,
+        "minModelScore chooses among the members of an agent class; give an agentClassId",
+    )?;
+    Ok(score.clamp(0, MAX_QUALITY_SCORE.into()).try_into().unwrap_or_default())
+}
+
 pub(crate) fn check_capabilities(mut tags: Vec<String>) -> Result<Vec<String>, Refusal> {
     let sound = |tag: &String| (1..=64).contains(&tag.chars().count()) && !tag.contains(char::is_control);
     let complaint = format!("requiredCapabilities may have up to {MAX_CAPABILITIES} tags of 1 to 64 characters");
@@ -176,6 +194,20 @@ impl NewItem {
         )?;
         require(base_branch.as_ref() != Some(&work_branch), "workBranch must differ from baseBranch")?;
 
+        let named = self.agent.as_deref().map(|name| catalog.agent(name)).transpose()?;
+        let class = self.agent_class_id.as_ref().or(project.default_agent_class.as_ref().filter(|_| named.is_none()));
+        let class = class.map(|id| catalog.class(id)).transpose()?;
+        let min_score = check_min_score(self.min_model_score.unwrap_or(0), class.is_some())?;
+        // Until one has run, a class item shows its class's best member.
+        let best = class
+            .and_then(|class| class.members.iter().min_by_key(|m| (std::cmp::Reverse(m.quality_score), m.billing)));
+        let routing = Routing {
+            class: class.map(|class| class.id.clone()),
+            min_score,
+            model: best.and_then(|member| member.model_id.clone()),
+            ..Routing::default()
+        };
+
         let item = WorkItem {
             id,
             project_id: project.id.clone(),
@@ -186,7 +218,8 @@ impl NewItem {
             required_capabilities: check_capabilities(self.required_capabilities)?,
             depends_on: Vec::new(),
             unmet_dependencies: Vec::new(),
-            agent: catalog.agent(self.agent.as_deref().unwrap_or(&project.agent))?,
+            agent: catalog.agent(&best.map(ClassMember::route).or(named).unwrap_or(project.agent.clone()))?,
+            routing,
             repository_url: project.repository_url.to_string(),
             base_branch,
             work_branch,
@@ -211,7 +244,7 @@ impl NewItem {
             standing: Standing::Outside,
             counted: false,
             budget_deferred: false,
-            awaited_agent: None,
+            usage: Vec::new(),
             plan: None,
             questions: Vec::new(),
             turn: None,

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use bindings::AgentPlugin;
-pub use bindings::exports::codeybox::plugin::agent::{Event as AgentEvent, Launch, Outcome, Source, Turn};
+pub use bindings::exports::codeybox::plugin::agent::{
+    Event as AgentEvent, Launch, Outcome, Quota, Scope as UsageScope, Source, Turn, Usage,
+};
 use wasmtime::Store;
 
 use crate::{Error, Plugin, Result, Runtime, instance::State};

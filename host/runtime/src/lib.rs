@@ -10,7 +10,7 @@ mod provider;
 
 use std::{path::PathBuf, sync::Arc};
 
-pub use agent::{Agent, AgentEvent, AgentRun, Launch, Outcome, Source, Turn};
+pub use agent::{Agent, AgentEvent, AgentRun, Launch, Outcome, Quota, Source, Turn, Usage, UsageScope};
 pub use codeybox_guest::{Exit, GATEWAY_PLACEHOLDER, Vitals};
 use codeybox_model::{FailureKind, Halt};
 pub use plugin::Plugin;

@@ -39,7 +39,8 @@ impl Records {
             false => admission::Snapshot { capacity: self.capacity.clone(), ..Default::default() },
         };
         let waiting_for = admission::waiting_for(&item, &unmet, &snapshot);
-        let context = Context { prompt: view.prompt(item.id)?, waiting_for, depends_on_external_ids };
+        let cost = self.config.settings.cost(&item.usage);
+        let context = Context { cost, prompt: view.prompt(item.id)?, waiting_for, depends_on_external_ids };
         Ok(Record::new(item, context))
     }
 }

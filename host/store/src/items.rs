@@ -8,6 +8,7 @@ use codeybox_model::{
 
 use crate::{
     Error, Result, Transaction, View,
+    fleet::awaiting,
     queue::standing_of,
     sql::{Param, blob, int, json, nullable, text, time},
 };
@@ -130,7 +131,7 @@ impl Transaction<'_> {
         let fixed = [text(&edit.project_id), text(&edit.work_branch)];
         self.sql.execute(
             "INSERT INTO work_items (id, state, holder, ready_group, priority, queue_position, wake_at, sandbox,
-             standing, awaited_agent, check_at, record, project_id, work_branch)
+             standing, awaiting, check_at, record, project_id, work_branch)
              VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14)",
             columns(&edit)?.into_iter().chain(fixed),
         )?;
@@ -172,7 +173,7 @@ impl Transaction<'_> {
         edit.conclude();
         self.sql.execute(
             "UPDATE work_items SET state = ?2, holder = ?3, ready_group = ?4, priority = ?5, queue_position = ?6,
-             wake_at = ?7, sandbox = ?8, standing = ?9, awaited_agent = ?10, check_at = ?11, record = ?12 WHERE id = ?1",
+             wake_at = ?7, sandbox = ?8, standing = ?9, awaiting = ?10, check_at = ?11, record = ?12 WHERE id = ?1",
             columns(&edit)?,
         )?;
         let item = self.save_side_effects(edit)?;
@@ -219,6 +220,10 @@ impl Transaction<'_> {
                     "INSERT INTO histories VALUES (?1, ?2, ?3) ON CONFLICT (item_id) DO UPDATE SET saved_at = ?2, archive = ?3",
                     vec![time(self.now), blob(archive)],
                 ),
+                Attachment::Usage(usage) => {
+                    self.add_usage(&item.project_id, usage)?;
+                    continue;
+                }
                 Attachment::History(None) => ("DELETE FROM histories WHERE item_id = ?1", Vec::new()),
             };
             self.sql.execute(sql, [text(item.id)].into_iter().chain(values))?;
@@ -239,7 +244,7 @@ fn columns(item: &WorkItem) -> Result<[Param; 12]> {
         nullable(item.wake_at.map(time)),
         nullable(item.sandbox().map(|sandbox| text(&sandbox.name))),
         nullable(standing_of(item).map(text)),
-        nullable(item.awaited_agent.as_ref().map(text)),
+        nullable(awaiting(item).map(text)),
         nullable(item.unmerged_pull_request().and_then(|pull| pull.check_at).map(time)),
         json(item)?,
     ])

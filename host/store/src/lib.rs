@@ -5,6 +5,7 @@
 
 mod dependencies;
 mod events;
+mod fleet;
 mod gate;
 mod idempotency;
 mod items;
@@ -12,6 +13,7 @@ mod pauses;
 mod queue;
 mod reports;
 mod sandboxes;
+mod spending;
 mod sql;
 mod upkeep;
 mod workers;
@@ -28,6 +30,7 @@ pub use idempotency::{IdempotencyKey, Reply};
 pub use items::{Filter, Lease};
 use rusqlite::Connection;
 pub use sandboxes::{SandboxRow, WarmRecord};
+pub use spending::window_start;
 use tokio::sync::{Notify, watch};
 pub use workers::Recruit;
 

@@ -1,12 +1,12 @@
 //! What the dispatcher asks. No query here reads more rows as the queue grows.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use codeybox_model::{
     Edit, ItemId, ProjectId, Refusal, State, Time, WorkItem,
     admission::{self, Capacity, DAY, HOUR, Load, Snapshot, Wait},
+    fleet::Fleet,
     item::{Job, Standing},
-    pause::Pauses,
     settings::Settings,
 };
 use strum::{Display, EnumString};
@@ -51,25 +51,27 @@ impl View<'_> {
     }
 
     /// When [`Transaction::wake_due`] next has something to do. A time in the past means now.
-    pub fn next_wake(&self) -> Result<Option<Time>> {
+    pub fn next_wake(&self, fleet: &Fleet) -> Result<Option<Time>> {
         let pauses = self.stored_pauses()?;
-        if self.resumed_agent(&pauses)?.is_some() {
+        if self.stale_wait(fleet)?.is_some() {
             return Ok(Some(Time::UNIX_EPOCH));
         }
         let sql = "SELECT wake_at FROM work_items WHERE wake_at IS NOT NULL ORDER BY wake_at LIMIT 1";
         let sleeper = self.sql.first(sql, [], |row| row.time(0))?;
-        Ok(pauses.0.iter().filter_map(|pause| pause.expires_at).chain(sleeper).min())
+        let resets = fleet.outages.iter().map(|outage| outage.until);
+        Ok(pauses.0.iter().filter_map(|pause| pause.expires_at).chain(sleeper).chain(resets).min())
     }
 
     /// What admission needs to know about items of these projects.
     pub fn snapshot<'p>(
         &self,
         capacity: Capacity,
-        settings: &Settings,
+        settings: &Arc<Settings>,
         projects: impl IntoIterator<Item = &'p ProjectId>,
         now: Time,
     ) -> Result<Snapshot> {
-        let mut snapshot = Snapshot { capacity, pauses: self.pauses(now)?, projects: Default::default() };
+        let fleet = Fleet { running: capacity.running.clone(), ..self.fleet(settings, now)? };
+        let mut snapshot = Snapshot { capacity, fleet, projects: Default::default() };
         for id in projects {
             if !snapshot.projects.contains_key(id) {
                 snapshot.projects.insert(id.clone(), self.load(id, settings, now)?);
@@ -112,19 +114,6 @@ impl View<'_> {
         }
         Ok(queued.into_iter().map(|(_, id)| id).collect())
     }
-
-    /// An agent that items wait for, and that is no longer paused.
-    fn resumed_agent(&self, pauses: &Pauses) -> Result<Option<String>> {
-        let sql = "SELECT awaited_agent FROM work_items WHERE awaited_agent > ?1 ORDER BY awaited_agent LIMIT 1";
-        let mut route = String::new();
-        while let Some(next) = self.sql.first(sql, [text(&route)], |row| row.text::<String>(0))? {
-            if pauses.of_agent(&next).is_none() {
-                return Ok(Some(next));
-            }
-            route = next;
-        }
-        Ok(None)
-    }
 }
 
 impl Transaction<'_> {
@@ -135,27 +124,22 @@ impl Transaction<'_> {
         Ok(Some((Lease { item: id, worker: worker.id, number: item.lease }, item)))
     }
 
-    /// Records why a ready item waits. A paused agent parks a batch of the item's whole group.
+    /// Records why a ready item waits. An agent that cannot run parks a batch of the item's whole group.
     pub fn defer(&mut self, item: &WorkItem, wait: &Wait) -> Result<()> {
         let sql = "SELECT id FROM work_items WHERE ready_group = ?1 ORDER BY priority DESC, queue_position LIMIT ?2";
         let ids = match wait {
-            Wait::Paused(_) => self.sql.all(sql, [text(admission::group(item)), int(BATCH)], |row| row.text(0))?,
+            Wait::Agent(_) => self.sql.all(sql, [text(admission::group(item)), int(BATCH)], |row| row.text(0))?,
             _ => vec![item.id],
         };
         ids.into_iter().try_for_each(|id| self.apply(id, |edit| edit.defer(wait.clone())).map(drop))
     }
 
     /// Ends the pauses that have expired, and wakes a batch of the items whose time has come or whose agent is back.
-    pub fn wake_due(&mut self, now: Time) -> Result<()> {
+    pub fn wake_due(&mut self, settings: &Arc<Settings>, now: Time) -> Result<()> {
         for pause in self.stored_pauses()?.0.iter().filter(|pause| pause.expires_at.is_some_and(|at| at <= now)) {
             self.resume(&pause.scope, "expiry", None)?;
         }
-        if let Some(route) = self.resumed_agent(&self.stored_pauses()?)? {
-            let sql = "SELECT id FROM work_items WHERE awaited_agent = ?1 LIMIT ?2";
-            for id in self.sql.all(sql, [text(route), int(BATCH)], |row| row.text(0))? {
-                self.apply(id, Edit::agent_resumed)?;
-            }
-        }
+        self.wake_awaiting(&self.fleet(settings, now)?, BATCH)?;
         let sql = "SELECT id FROM work_items WHERE wake_at <= ?1 ORDER BY wake_at LIMIT ?2";
         for id in self.sql.all(sql, [time(now), int(BATCH)], |row| row.text(0))? {
             self.apply(id, Edit::wake)?;

@@ -22,6 +22,7 @@ impl Transaction<'_> {
         let events = "DELETE FROM events WHERE at <= ?1 AND sequence IN (SELECT sequence FROM events ORDER BY sequence LIMIT ?2)";
         let keys = "DELETE FROM idempotency WHERE key IN (SELECT key FROM idempotency WHERE created_at <= ?1 LIMIT ?2)";
         self.sql.execute("DELETE FROM starts WHERE at <= ?1", [time(self.now - DAY)])?;
+        self.sql.execute("DELETE FROM outages WHERE until <= ?1", [time(self.now - DAY)])?;
         let histories =
             "DELETE FROM histories WHERE item_id IN (SELECT item_id FROM histories WHERE saved_at <= ?1 LIMIT ?2)";
         let delete = |(sql, kept_for)| self.sql.execute(sql, [time(self.now - kept_for), int(BATCH)]);

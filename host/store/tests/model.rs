@@ -7,7 +7,7 @@ use std::{collections::HashMap, path::Path};
 use codeybox_model::{
     Edit, FailureKind, Halt, ItemId, ObjectId, SandboxName, State, TurnId, WorkItem, WorkerId,
     audit::{Finding, Report, Severity, Stage, Trend},
-    item::{AuditLimits, Edits, Landed, RetryPolicy, SandboxRef},
+    item::{AuditLimits, Edits, Landed, RetryPolicy, SandboxRef, Setback},
     recovery::{Evidence, ProcessIdentity, Worker, resume_state},
     request::{Catalog, NewItem},
     secrets::Masker,
@@ -79,7 +79,7 @@ fn next_step(edit: &mut Edit, mut random: Rng, policy: &RetryPolicy) {
             let halts = [
                 Halt::failed(FailureKind::Agent, "x"),
                 Halt::Transient("x".into()),
-                Halt::Quota { agent: "a".into(), message: "x".into(), resets_at: None },
+                Halt::Rerouted(Setback::Quota),
                 Halt::DiskFull("x".into()),
                 Halt::Postponed { what: "x".into(), until: chrono::Utc::now() },
                 Halt::Shutdown,
@@ -247,7 +247,8 @@ impl Simulation {
     }
 
     async fn wake_all(&self) {
-        self.store.write(|t| t.wake_due(t.now() + chrono::TimeDelta::days(1))).await.unwrap();
+        let settings = self.settings.clone().into();
+        self.store.write(move |t| t.wake_due(&settings, t.now() + chrono::TimeDelta::days(1))).await.unwrap();
     }
 
     async fn check(&self) {

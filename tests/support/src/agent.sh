@@ -10,6 +10,10 @@ object() {
     printf '{"passed": false, "findings": [{"severity": "%s", "title": "%s", "description": "Why.", "location": "file:1"}]}\n' \
         "$1" "$2" | verdict
 }
+call() {
+    curl -fsS -o /dev/null -H "x-api-key: $ANTHROPIC_API_KEY" "$ANTHROPIC_BASE_URL/v1/messages" \
+        -d '{"messages": [], "tools": [{"name": "Bash"}]}'
+}
 keep_both() { sed -i '/^[<=>]\{7\}/d' "$@"; }
 
 case $CODEYBOX_PHASE in

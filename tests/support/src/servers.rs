@@ -50,17 +50,57 @@ impl Drop for Server {
 }
 
 impl World {
-    /// Makes the real Claude Code CLI the project's agent, talking to a scripted model that takes only [`MODEL_KEY`],
-    /// which the service gets in `variable`.
-    pub fn use_claude(&mut self, variable: &'static str) -> Server {
+    /// Puts the real agent CLIs on the PATH, and starts a scripted model that takes only `key` and logs to `NAME.log`.
+    pub fn model(&mut self, name: &str, key: &str) -> Server {
         let tools = target_directory().join("tools/node_modules/.bin");
-        assert!(tools.join("claude").exists(), "the Claude Code CLI is missing; run the tests with `make test`");
-        self.add_to_path(&tools.display().to_string());
-        let model = Server::python(self, "fake_model.py", &["--key", MODEL_KEY, "--log", "model.log", "--log-bodies"]);
+        assert!(tools.join("claude").exists(), "the agent CLIs are missing; run the tests with `make test`");
+        self.add_to_path(&format!("{}:{}", tools.display(), directory_of("node")));
+        Server::python(self, "fake_model.py", &["--key", key, "--log", &format!("{name}.log"), "--log-bodies"])
+    }
+
+    /// Makes the real Claude Code CLI the project's agent. The service gets [`MODEL_KEY`] in `variable`.
+    pub fn use_claude(&mut self, variable: &'static str) -> Server {
+        let model = self.model("model", MODEL_KEY);
         self.env.insert(variable, MODEL_KEY.into());
         self.config["Agents"]["claude"] = json!({ "BaseUrl": model.url });
         self.project()["Agent"] = "claude".into();
         model
+    }
+
+    /// Sets up the agent `name` with its real CLI, and a model of its own that logs to `NAME.log`.
+    pub fn add_agent(&mut self, name: &str) -> Server {
+        let model = self.model(name, MODEL_KEY);
+        let (variable, version, model_id) = match name {
+            "claude" => ("CODEYBOX_CLAUDE_API_KEY", "", "claude-sonnet-4-5"),
+            "codex" => ("CODEYBOX_CODEX_API_KEY", "/v1", "gpt-6-sol"),
+            "gemini" | "acp" => ("CODEYBOX_GEMINI_API_KEY", "", "gemini-2.5-pro"),
+            "opencode" => ("ANTHROPIC_API_KEY", "", "anthropic/claude-sonnet-4-5"),
+            "copilot" => ("COPILOT_PROVIDER_API_KEY", "/v1", "gpt-4.1"),
+            other => panic!("there is no agent {other}"),
+        };
+        self.env.insert(variable, MODEL_KEY.into());
+        let entry = &mut self.config["Agents"][name];
+        *entry = json!({ "BaseUrl": format!("{}{version}", model.url), "Model": model_id });
+        if name == "acp" {
+            let settings = json!({ "security": { "auth": { "selectedType": "gemini-api-key" } }, "privacy": { "usageStatisticsEnabled": false } });
+            entry["BehavesLike"] = "gemini".into();
+            entry["Config"] = json!({ "Argv": ["gemini", "--acp", "--skip-trust"], "Files": { ".gemini/settings.json": settings.to_string() } });
+        }
+        model
+    }
+
+    /// The calls that a scripted model has had, oldest first.
+    pub fn model_calls(&self, name: &str) -> Vec<Value> {
+        let log = self.read(&format!("{name}.log"));
+        log.lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(|call| call["tools"].is_u64())
+            .collect()
+    }
+
+    /// Whether the newest call carried the earlier conversation, in which `mark` was a tool's output.
+    pub fn model_remembers(&self, name: &str, mark: &str) -> bool {
+        self.model_calls(name).iter().rfind(|call| call["tools"] != 0).unwrap()["body"].to_string().contains(mark)
     }
 
     pub fn read(&self, relative: &str) -> String {

@@ -198,6 +198,15 @@ impl Service {
         item
     }
 
+    /// Waits for the item to park because its agent is out of service, and returns why.
+    #[track_caller]
+    pub fn lacks_credential(&self, id: &str) -> String {
+        self.await_event(id, "work_item.waiting_for_agent_resume");
+        let item = self.item(id);
+        assert_eq!(item["failureKind"], "auth_required", "{item:#}");
+        text(&item["lastError"]).into()
+    }
+
     /// Runs a task that must land, and returns its id.
     #[track_caller]
     pub fn lands(&self, prompt: &str) -> String {

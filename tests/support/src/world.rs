@@ -118,6 +118,14 @@ impl World {
         self.config["Projects"].as_array_mut().unwrap().push(project);
     }
 
+    /// The project's items go to these agents, the first being the best.
+    pub fn use_class(&mut self, agents: &[&str]) {
+        let members =
+            agents.iter().zip((0..100).rev()).map(|(agent, score)| json!({ "Agent": agent, "QualityScore": score }));
+        self.config["AgentClasses"] = json!([{ "Id": "any", "Members": Value::from_iter(members) }]);
+        self.project()["DefaultAgentClass"] = "any".into();
+    }
+
     pub fn workers(&mut self, count: u32) {
         self.config["WorkerPool"]["MaxConcurrentWorkers"] = count.into();
     }

@@ -1,6 +1,8 @@
 //! Printing the service's replies.
 
 use anyhow::Result;
+use codeybox_model::text::{cut, printable};
+use comfy_table::{Table, presets};
 use serde_json::Value;
 
 use crate::terminal;
@@ -40,4 +42,21 @@ pub fn each(list: &Value, line: impl Fn(&Value) -> String) -> String {
 /// The parts that have any text, one below the other.
 pub fn stack(parts: impl IntoIterator<Item = String>) -> String {
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
+}
+
+/// To the second, in UTC.
+pub fn time(value: &Value) -> String {
+    cut(text(value), 19).replace('T', " ")
+}
+
+pub fn one_line(text: &str, width: usize) -> String {
+    let line = printable(text.lines().next().unwrap_or_default());
+    if line.chars().count() > width { line.chars().take(width - 1).chain(['…']).collect() } else { line.into() }
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use codeybox_model::ItemId;
 use etcetera::base_strategy::{BaseStrategy, Xdg};
-pub use format::{Format, each, stack, text};
+pub use format::{Format, each, one_line, stack, table, text, time};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::Deserialize;
 use serde_json::Value;

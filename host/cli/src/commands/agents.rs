@@ -34,7 +34,7 @@ enum Command {
         #[command(flatten)]
         queued: Queued,
     },
-    /// End a pause
+    /// End a pause, or the wait for a quota or a credential
     Resume {
         agent: String,
         /// Recorded in the event log
@@ -71,8 +71,8 @@ fn path(route: &str, action: &str) -> String {
     format!("/agents/{}{instance}/{action}", segment(kind))
 }
 
-fn route(pause: &Value) -> String {
-    [&pause["agent"], &pause["agentInstanceId"]].into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join("/")
+pub fn route(of: &Value) -> String {
+    [&of["agent"], &of["agentInstanceId"]].into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join("/")
 }
 
 fn describe(pause: &Value) -> String {

@@ -7,6 +7,7 @@ pub mod doctor;
 pub mod init;
 pub mod prompts;
 pub mod queue;
+pub mod quota;
 pub mod run;
 pub mod serve;
 pub mod workers;

@@ -47,6 +47,12 @@ pub struct Arguments {
     config: ConfigFile,
 }
 
+impl Arguments {
+    fn chosen_agent(&self) -> Option<&str> {
+        self.agent_command.as_ref().map(|_| "command").or(self.agent.as_deref())
+    }
+}
+
 pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     terminal::start_logging("off");
     let task = match &arguments.prompt_file {
@@ -65,7 +71,15 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     if let Some(head) = &head {
         repository.git(&["branch", "--no-track", &branch, head])?;
     }
-    let ran = local.run(NewItem { project_id: PROJECT.into(), title, prompt: task, ..NewItem::default() }).await;
+    let ran = local
+        .run(NewItem {
+            project_id: PROJECT.into(),
+            agent: arguments.chosen_agent().map(Into::into),
+            title,
+            prompt: task,
+            ..NewItem::default()
+        })
+        .await;
     let edits = ran.as_ref().ok().and_then(WorkItem::newest_edits);
     if let (None, Some(head)) = (&edits, &head) {
         repository.git(&["update-ref", "-d", &format!("refs/heads/{branch}"), head])?;
@@ -102,14 +116,14 @@ async fn open(arguments: &Arguments, repository: &UserRepository, branch: &str) 
     });
     let identity = |key| repository.git(&["config", "--get", key]).ok();
     let (name, email) = identity("user.name").zip(identity("user.email")).unzip();
-    let agent = arguments.agent_command.as_ref().map(|_| "command").or(arguments.agent.as_deref());
+
     let [listed, also_public] =
         ["run", "run-setup"].map(|profile| (!arguments.allow_host.is_empty()).then_some(profile));
     let project = json!({
         "Id": PROJECT,
         "RepositoryUrl": repository.root.to_string_lossy(),
         "BaseBranch": branch,
-        "Agent": agent,
+        "Agent": arguments.chosen_agent(),
         "AllowAgentQuestions": false,
         "GitAuthorName": name,
         "GitAuthorEmail": email,

@@ -4,15 +4,18 @@ use std::sync::atomic::Ordering;
 
 use codeybox_model::{
     FailureKind, Halt, Phase,
+    costs::{Meter, Scope, Tokens},
     speech::QuestionScanner,
     text::{Excerpt, cut},
 };
-use codeybox_runtime::{AgentEvent, AgentRun, Source};
+use codeybox_runtime::{AgentEvent, AgentRun, Source, Usage, UsageScope};
+use codeybox_store::Transaction;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::stuck::Signs;
 use crate::{
+    config::AgentConfig,
     crash::{self, Point},
     worker::Worker,
 };
@@ -23,6 +26,8 @@ const MAX_REPLY_BYTES: usize = 64 << 10;
 
 pub struct Listener<'a> {
     pub worker: &'a Worker,
+    pub agent: &'a AgentConfig,
+    pub meter: Meter,
     pub phase: Phase,
     /// Reviewers share the log, so each line of theirs is marked.
     pub reviewer: Option<&'a str>,
@@ -81,10 +86,7 @@ impl Listener<'_> {
                 format!("  {}{}\n", if result.failed { "failed: " } else { "" }, brief(&result.output))
             }
             AgentEvent::Notice(notice) => format!("! {}\n", brief(&notice)),
-            AgentEvent::Usage(used) => format!(
-                "tokens: {} in, {} cached, {} out\n",
-                used.input_tokens, used.cached_input_tokens, used.output_tokens
-            ),
+            AgentEvent::Usage(used) => return self.count(used).await,
             AgentEvent::Session(session) => {
                 let session = Some(cut(&session, MAX_SESSION_BYTES).to_owned());
                 if self.phase.is_turn() && self.worker.item().turn.is_some_and(|turn| turn.session != session) {
@@ -108,6 +110,32 @@ impl Listener<'_> {
             }
         };
         shown.push_str(&text);
+        Ok(())
+    }
+
+    /// Recorded at once, since a run can be killed at any moment.
+    async fn count(&mut self, used: Usage) -> Result<(), Halt> {
+        let [input, cached_input, cache_write, output] =
+            [used.input_tokens, used.cached_input_tokens, used.cache_write_tokens, used.output_tokens]
+                .map(|count| count.try_into().unwrap_or(i64::MAX));
+        let scope = match used.scope {
+            UsageScope::Added => Scope::Added,
+            UsageScope::RunTotal => Scope::RunTotal,
+            UsageScope::SessionTotal => Scope::SessionTotal,
+        };
+        let model = self.meter.name(used.model.as_ref().or(self.agent.model.as_ref()).map_or("", String::as_str));
+        let new = self.meter.count(&model, Tokens { input, cached_input, cache_write, output }, scope);
+        if new.is_zero() {
+            return Ok(());
+        }
+        let (route, phase, session) =
+            (self.agent.name.clone(), self.phase, self.phase.is_turn().then(|| self.meter.session.clone()));
+        let (settings, project) = (self.worker.engine.config().settings.clone(), self.worker.item().project_id);
+        let review = move |transaction: &mut Transaction| {
+            settings.project(&project).map_or(Ok(()), |project| transaction.review_budget(&settings, project, true))
+        };
+        self.worker.commit_with(review, move |edit| edit.record_usage(route, model, phase, new, session)).await?;
+        crash::at(Point::UsageRecorded);
         Ok(())
     }
 

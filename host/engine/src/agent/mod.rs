@@ -1,21 +1,28 @@
-//! One run of an agent's CLI: its plugin says how to start it and what its output means.
+//! Running an agent: [`routing`] chooses which, and its plugin says how to start its CLI and what the output means.
 
 mod listener;
+pub mod logins;
+mod routing;
+mod seats;
 mod stuck;
+mod throttle;
 
 use std::time::Duration;
 
+use codeybox_gateway::Rebuff;
 use codeybox_model::{
-    FailureKind, Halt, ObjectId, Phase, Time, network::Policy, prompt::Brief, speech::QuestionScanner,
+    FailureKind, Halt, ObjectId, Phase, Time, costs::Meter, network::Policy, prompt::Brief, speech::QuestionScanner,
 };
 use codeybox_runtime::{Command, Error, Exit, GATEWAY_PLACEHOLDER, Outcome, Role, Turn};
 use listener::Listener;
+pub use routing::{Chosen, assign, choose, pass_on_timeout};
+pub use seats::{Seat, Seats};
 pub use stuck::Signs;
 use tokio::{io::AsyncWriteExt, sync::mpsc};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    config::AgentConfig,
+    config::{AgentConfig, ApiAccess},
     project::Site,
     worker::Worker,
     workspace::{Job, Workspace},
@@ -28,21 +35,12 @@ const KILLED: u8 = 128 + 9;
 const MAX_PENDING_REPLIES: usize = 256;
 
 pub struct Errand<'a> {
-    pub agent: &'a AgentConfig,
+    pub agent: &'a Chosen,
     pub phase: Phase,
     pub reviewer: Option<&'a str>,
     pub prompt: String,
     /// The CLI's session to go on with.
     pub resume: Option<String>,
-}
-
-/// The agent of this name, or else the item's own, unless it is paused.
-pub async fn choose(worker: &Worker, name: Option<&str>) -> Result<AgentConfig, Halt> {
-    let agent = worker.config.agent(name.unwrap_or(&worker.item().agent))?;
-    match worker.engine.store.read(|view| view.pauses(chrono::Utc::now())).await?.of_agent(&agent.name) {
-        Some(pause) => Err(Halt::AgentPaused { agent: agent.name.clone(), pause: Box::new(pause.clone()) }),
-        None => Ok(agent.clone()),
-    }
 }
 
 /// The task as it is now, with the rules of `base`.
@@ -78,9 +76,9 @@ async fn run_once(
     workspace: &Workspace,
     errand: &Errand<'_>,
 ) -> Result<Option<String>, Halt> {
-    let Errand { agent, phase, reviewer, .. } = *errand;
-    let (api, activity) = (agent.api()?, phase.activity());
-    let turn = agent.turn(errand.prompt.clone(), errand.resume.clone(), workspace.layout().await?.work);
+    let Errand { agent: chosen @ Chosen { config: agent, api, .. }, phase, reviewer, .. } = *errand;
+    let activity = phase.activity();
+    let turn = agent.turn(api.as_ref(), errand.prompt.clone(), errand.resume.clone(), workspace.layout().await?.work);
     let (mut plugin, launch) = worker.engine.runtime.agent(&agent.plugin).start(&turn).await?;
     drop(turn);
     let program = launch.argv.first().cloned().unwrap_or_default();
@@ -100,7 +98,7 @@ async fn run_once(
         command,
         activity,
         policy: Policy::default().and_public(&agent.needs.hosts).and_named(allowed),
-        api,
+        api: api.as_ref(),
         signs: Some(signs),
     };
 
@@ -117,8 +115,12 @@ async fn run_once(
     };
     let (output, lines) = mpsc::channel(1);
     let finished = CancellationToken::new();
+    let counted = worker.item().turn.filter(|_| errand.resume.is_some()).map(|turn| turn.counted);
+    let patience = worker.config.settings.pipeline_tuning.max_rate_limit_wait.0;
     let mut listener = Listener {
         worker,
+        agent,
+        meter: Meter::resuming(counted.unwrap_or_default()),
         phase,
         reviewer,
         replies: launch.keep_stdin_open.then_some(replies),
@@ -133,7 +135,11 @@ async fn run_once(
         }
         () = async { finished.cancelled().await; tokio::time::sleep(LINGER).await } => None,
         halt = watch_for_deletion(workspace) => return Err(halt),
-        halt = probe.until_stuck(signs, confined) => return Err(halt),
+        halt = probe.until_stuck(signs, confined) => match *signs.rebuff.borrow() {
+            Some(Rebuff::Limited(_)) => None,
+            _ => return Err(halt),
+        },
+        () = throttle::until_waiting(signs, patience) => None,
         never = feed => never,
     };
     let code = match exit {
@@ -144,24 +150,24 @@ async fn run_once(
         }
         Some(Exit::NotStarted(why)) => return Err(Halt::failed(FailureKind::AgentUnavailable, why)),
     };
-    Ok(judge(agent, plugin.finish(code).await?, code)?.then(|| listener.last_words.finish()))
+    let outcome = throttle::overrule(plugin.finish(code).await?, *signs.rebuff.borrow());
+    Ok(judge(worker, chosen, outcome, code).await?.then(|| listener.last_words.finish()))
 }
 
 /// False if the CLI did not find the session.
-fn judge(agent: &AgentConfig, outcome: Outcome, code: Option<u8>) -> Result<bool, Halt> {
+async fn judge(worker: &Worker, agent: &Chosen, outcome: Outcome, code: Option<u8>) -> Result<bool, Halt> {
+    if !matches!(outcome, Outcome::Auth(_)) {
+        logins::note_accepted(&worker.engine, &agent.config);
+    }
     Err(match outcome {
         Outcome::Success => return Ok(true),
         Outcome::HistoryLost => return Ok(false),
-        Outcome::Quota(quota) => Halt::Quota {
-            agent: agent.name.clone(),
-            message: quota.message,
-            resets_at: quota.resets_at.and_then(Time::from_timestamp_secs),
-        },
-        Outcome::Transient(message) => Halt::Transient(message),
-        Outcome::Auth(message) => {
-            let source = agent.api().ok().flatten().map(|api| format!("; check {}", api.source)).unwrap_or_default();
-            Halt::failed(FailureKind::AuthRequired, format!("{message}{source}"))
+        Outcome::Quota(quota) => {
+            routing::out_of_quota(worker, agent, &quota.message, quota.resets_at.and_then(Time::from_timestamp_secs))
+                .await?
         }
+        Outcome::Auth(message) => routing::refused(worker, agent, &message).await?,
+        Outcome::Transient(message) => Halt::Transient(message),
         Outcome::Failed(_) if code == Some(KILLED) => {
             Halt::Transient("the agent was killed (exit 137), perhaps for using too much memory".into())
         }
@@ -180,10 +186,13 @@ async fn watch_for_deletion(workspace: &Workspace) -> Halt {
 }
 
 impl AgentConfig {
-    pub fn turn(&self, prompt: String, resume: Option<String>, workspace: String) -> Turn {
+    pub fn turn(&self, api: Option<&ApiAccess>, prompt: String, resume: Option<String>, workspace: String) -> Turn {
         Turn {
             id: uuid::Uuid::new_v4().to_string(),
-            api_url: self.needs.api.as_ref().map(|_| GATEWAY_PLACEHOLDER.into()),
+            credential: api.map(|api| api.kind.name.clone()),
+            api_url: api.map(|_| GATEWAY_PLACEHOLDER.into()),
+            stand_in: api.map(|api| api.upstream.stand_in.clone()),
+            login: api.and_then(|api| api.login.clone()),
             model: self.model.clone(),
             settings: self.settings.clone(),
             prompt,

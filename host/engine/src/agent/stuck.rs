@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use codeybox_gateway::Rebuff;
 use codeybox_model::{
     Halt,
     event::{Event, Stuck},
@@ -18,12 +19,13 @@ use tokio::{sync::watch, time::Instant};
 use super::Errand;
 use crate::worker::Worker;
 
-/// What the run's other parts count for the probe.
+/// What the run's other parts note for those that watch it.
 #[derive(Default)]
 pub struct Signs {
     pub vitals: watch::Sender<Vitals>,
     pub bytes_received: std::sync::Arc<AtomicU64>,
     pub progress_events: AtomicU64,
+    pub rebuff: watch::Sender<Option<Rebuff>>,
 }
 
 pub struct Watch<'a> {
@@ -67,7 +69,7 @@ impl<'a> Watch<'a> {
                 break idle;
             }
         };
-        let (phase, agent_kind) = (self.errand.phase.into(), split_route(&self.errand.agent.name).0.into());
+        let (phase, agent_kind) = (self.errand.phase.into(), split_route(&self.errand.agent.config.name).0.into());
         let stuck = Stuck { phase, agent_kind, stuck_seconds: idle.as_secs() };
         tracing::warn!(phase, agent = stuck.agent_kind, seconds = stuck.stuck_seconds, "agent.stuck_detected");
         let event = Event::StuckDetected(stuck.clone());

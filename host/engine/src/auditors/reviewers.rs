@@ -4,6 +4,7 @@ use codeybox_model::{
     Failure, FailureKind, Halt, ObjectId, Phase,
     audit::{Finding, Report, Stage, verdict},
     event::Event,
+    fleet::Demand,
     item::Work,
     prompt::{Brief, Review, Subject},
     settings::{Auditor, AuditorKind, Span},
@@ -11,7 +12,7 @@ use codeybox_model::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::{
-    agent::{self, Errand},
+    agent::{self, Chosen, Errand},
     crash::{self, Point},
     project::{Site, base_branch},
     worker::Worker,
@@ -88,7 +89,7 @@ impl Round<'_> {
         let (tries, mut complaint) = (self.worker.config.settings.pipeline_tuning.reviewer_max_attempts, None);
         for _ in 0..tries {
             let prompt = Review { focus, subject: self.subject, complaint: complaint.as_deref() }.render(&self.brief);
-            let why = match Box::pin(self.try_once(name, prompt)).await? {
+            let why = match self.try_agents(name, &prompt).await? {
                 Ok(findings) => return Ok((name, Ok(findings))),
                 Err(why) => self.worker.config.masker.mask(&why).into_owned(),
             };
@@ -98,15 +99,35 @@ impl Round<'_> {
         Ok((name, Err(format!("{} (tried {tries} times)", complaint.unwrap_or_default()))))
     }
 
-    /// A fault that another try would not mend, such as a usage limit, halts the whole round.
-    async fn try_once(&self, name: &str, prompt: String) -> Result<Verdict, Halt> {
+    /// An agent that is out of quota or out of service has not had its try. If none is left, the whole round halts.
+    async fn try_agents(&self, name: &str, prompt: &str) -> Result<Verdict, Halt> {
+        let (worker, mut setback) = (self.worker, None);
+        let phase = if matches!(self.subject, Subject::Plan(_)) { Phase::PlanReview } else { Phase::Audit };
+        let demand = self
+            .site
+            .settings
+            .audit
+            .agent_for(name)
+            .map_or(worker.item().demand(true), |agent| Demand::Agent(agent.into()));
+        loop {
+            let agent = agent::choose(worker, demand.clone(), None).await?;
+            if let Some((from, reason)) = setback {
+                let to = agent.member();
+                worker.commit(move |edit| edit.fall_back(phase, from, to, reason)).await?;
+            }
+            match Box::pin(self.try_once(name, &agent, phase, prompt.into())).await {
+                Err(Halt::Rerouted(reason)) => setback = Some((agent.member(), reason)),
+                other => return other,
+            }
+        }
+    }
+
+    async fn try_once(&self, name: &str, agent: &Chosen, phase: Phase, prompt: String) -> Result<Verdict, Halt> {
         let Self { worker, site, subject, target, .. } = *self;
-        let phase = if matches!(subject, Subject::Plan(_)) { Phase::PlanReview } else { Phase::Audit };
-        let agent = &agent::choose(worker, site.settings.audit.agent_for(name)).await?;
         let workspace = workspace::prepare(worker, site, Purpose::of(phase, agent), target).await?.workspace;
-        workspace.disarm(target.base, &agent.needs.steered_by).await?;
+        workspace.disarm(target.base, &agent.config.needs.steered_by).await?;
         crash::at(Point::BeforeReview);
-        worker.heading(&format!("Reviewing: {name}, by agent {}", agent.name));
+        worker.heading(&format!("Reviewing: {name}, by agent {}", agent.member()));
         let run =
             agent::run(worker, site, &workspace, Errand { agent, phase, reviewer: Some(name), prompt, resume: None });
         let limit = worker.config.settings.pipeline_tuning.auditor_absolute_timeout.0;

@@ -1,17 +1,22 @@
 //! Settings joined with what they refer to: plugin files, and credentials in the environment.
 
+mod account;
+mod agents;
 mod projects;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use codeybox_gateway::Upstream;
+pub(crate) use account::ApiAccess;
+pub(crate) use agents::AgentConfig;
 use codeybox_model::{
     FailureKind, Halt, ProjectId,
-    manifest::{AgentNeeds, Api, Credential, Isolation, Kind, ProviderNeeds},
-    network::Reach,
+    manifest::{Isolation, Kind, ProviderNeeds},
     request::Catalog,
     secrets::{Masker, Secret},
-    settings::{AgentEntry, Project, Settings, layers, named},
+    settings::{Project, Settings, named},
 };
 use codeybox_runtime::Plugin;
 use projects::UpstreamConfig;
@@ -21,7 +26,7 @@ use serde_json::{Map, Value};
 pub type Environment = BTreeMap<String, String>;
 
 pub struct Config {
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     pub masker: Masker,
     pub(crate) agents: BTreeMap<String, AgentConfig>,
     pub(crate) providers: BTreeMap<String, ProviderConfig>,
@@ -29,27 +34,6 @@ pub struct Config {
     pub(crate) providers_in_use: BTreeSet<String>,
     /// The upstreams of the projects that push, with their tokens.
     pub(crate) upstreams: BTreeMap<ProjectId, UpstreamConfig>,
-}
-
-#[derive(Clone)]
-pub(crate) struct AgentConfig {
-    pub name: String,
-    pub plugin: Plugin,
-    pub needs: AgentNeeds,
-    pub settings: String,
-    pub model: Option<String>,
-    /// An error says which variable to set.
-    pub api: Result<Option<ApiAccess>, String>,
-}
-
-/// How an agent's program reaches its model.
-#[derive(Clone)]
-pub(crate) struct ApiAccess {
-    pub upstream: Upstream,
-    /// The service's variable that the credential came from.
-    pub source: String,
-    pub token_variable: String,
-    pub url_variable: String,
 }
 
 pub(crate) struct ProviderConfig {
@@ -68,8 +52,7 @@ impl Config {
     ) -> Result<Self, String> {
         let plugins = enabled_plugins(&settings, bundled)?;
         let (providers, providers_in_use) = providers(&settings, &plugins)?;
-        let mut agents = agents(&settings, &plugins, environment)?;
-        add_instances(&mut agents, &settings, environment)?;
+        let agents = agents::all(&settings, &plugins, environment)?;
         let mut upstreams = BTreeMap::new();
         for (index, project) in settings.projects.iter().enumerate() {
             let checked = projects::require_agents(project, &agents).and_then(|()| prompts(project));
@@ -81,12 +64,31 @@ impl Config {
             );
             upstreams.extend(upstream.map(|upstream| (project.id.clone(), upstream)));
         }
-        let credentials = agents.values().flat_map(|agent| &agent.needs.api).flat_map(|api| &api.credentials);
-        secrets.extend(credentials.filter_map(|credential| secret(environment, &credential.from)));
-        secrets.extend(
-            agents.values().flat_map(|agent| agent.api.iter().flatten()).map(|api| api.upstream.credential.clone()),
-        );
-        Ok(Self { masker: Masker::new(&secrets)?, settings, agents, providers, providers_in_use, upstreams })
+        secrets.extend(agents.values().flat_map(|agent| agent.account.secrets()));
+        Ok(Self {
+            masker: Masker::new(&secrets)?,
+            settings: settings.into(),
+            agents,
+            providers,
+            providers_in_use,
+            upstreams,
+        })
+    }
+
+    /// The routes that a project or a class names.
+    pub(crate) fn routes_in_use(&self) -> impl Iterator<Item = &str> {
+        let settings = &self.settings;
+        let of_projects = settings.projects.iter().flat_map(Project::named_agents);
+        let of_projects = of_projects.map(|(_, name)| name.clone());
+        let members = settings.agent_classes.iter().flat_map(|class| &class.members).map(|member| member.route());
+        let named = BTreeSet::from_iter(of_projects.chain(members).map(|route| route.to_ascii_lowercase()));
+        self.agents.keys().map(String::as_str).filter(move |route| named.contains(&route.to_ascii_lowercase()))
+    }
+
+    /// Those, and the ones that have been set up so that an item could ask for them.
+    pub fn routes_on_offer(&self) -> BTreeSet<&str> {
+        let set_up = self.agents.values().filter(|agent| agent.account.is_set_up()).map(|agent| agent.name.as_str());
+        self.routes_in_use().chain(set_up).collect()
     }
 
     pub fn catalog(&self) -> Catalog<'_> {
@@ -100,17 +102,6 @@ impl Config {
 
     pub(crate) fn agent(&self, name: &str) -> Result<&AgentConfig, Halt> {
         named(&self.agents, name).map(|(_, agent)| agent).ok_or_else(|| no_longer_configured("agent", name))
-    }
-}
-
-impl AgentConfig {
-    pub fn api(&self) -> Result<Option<ApiAccess>, Halt> {
-        self.api.clone().map_err(|fix| Halt::failed(FailureKind::AuthRequired, fix))
-    }
-
-    /// As commit trailers name it.
-    pub fn label(&self) -> String {
-        self.model.as_ref().map_or(self.name.clone(), |model| format!("{}/{model}", self.name))
     }
 }
 
@@ -185,107 +176,4 @@ fn providers(
     };
     let in_use = members.iter().map(|member| check(&member.provider_kind)).collect::<Result<_, _>>()?;
     Ok((providers, in_use))
-}
-
-/// The agents that have an entry, and every agent plugin that needs none.
-fn agents(
-    settings: &Settings,
-    plugins: &BTreeMap<String, Plugin>,
-    environment: &Environment,
-) -> Result<BTreeMap<String, AgentConfig>, String> {
-    let is_agent = |plugin: &Plugin| matches!(plugin.manifest().kind, Kind::Agent(_));
-    let kinds: BTreeMap<_, _> = plugins.iter().filter(|(_, p)| is_agent(p)).map(|(id, p)| (id.clone(), p)).collect();
-    let configure = |name: &str, entry: &AgentEntry, at: String| {
-        let kind = entry.plugin.as_deref().unwrap_or(name);
-        let found = named(&kinds, kind).map(|(id, plugin)| (id, *plugin, &plugin.manifest().kind));
-        let Some((id, plugin, Kind::Agent(needs))) = found else {
-            return Err(format!("{at}.Plugin: {}", no_such("enabled agent plugin", kind, kinds.keys())));
-        };
-        if entry.base_url.is_some() && needs.api.is_none() {
-            return Err(format!("{at}.BaseUrl: plugin {id} has no model API; use a network profile to allow hosts"));
-        }
-        let mut given = Value::from(entry.config.clone());
-        layers::fill(&mut given, &plugin_config(settings, id).into());
-        let config =
-            plugin.manifest().configure(given.as_object().unwrap_or(&entry.config), &format!("{at}.Config"))?;
-        Ok(AgentConfig {
-            name: name.into(),
-            plugin: plugin.clone(),
-            needs: needs.clone(),
-            settings: config.to_string(),
-            model: entry.model.clone(),
-            api: needs.api.as_ref().map(|api| api_access(name, entry, api, None, environment)).transpose(),
-        })
-    };
-    let mut agents = BTreeMap::new();
-    for (name, entry) in &settings.agents {
-        agents.insert(name.clone(), configure(name, entry, format!("CodeyBox.Agents.{name}"))?);
-    }
-    for (id, plugin) in kinds.iter().filter(|(id, _)| named(&settings.agents, id).is_none()) {
-        if plugin.manifest().is_satisfied_by(&plugin_config(settings, id)) {
-            agents.insert(id.clone(), configure(id, &AgentEntry::default(), format!("CodeyBox.Plugins.{id}"))?);
-        }
-    }
-    Ok(agents)
-}
-
-/// An instance is its agent under another route key, perhaps with a credential of its own.
-fn add_instances(
-    agents: &mut BTreeMap<String, AgentConfig>,
-    settings: &Settings,
-    environment: &Environment,
-) -> Result<(), String> {
-    for (index, instance) in settings.agent_instances.iter().enumerate() {
-        let at = format!("CodeyBox.AgentInstances[{index}]");
-        let found = named(agents, &instance.agent).filter(|(name, _)| !name.contains('/'));
-        let (name, agent) =
-            found.ok_or_else(|| format!("{at}.Agent: {}", no_such("agent", &instance.agent, agents.keys())))?;
-        let (route, mut agent) = (format!("{name}/{}", instance.id), agent.clone());
-        if let Some(variable) = &instance.token_environment_variable {
-            let api = agent
-                .needs
-                .api
-                .as_ref()
-                .ok_or(format!("{at}.TokenEnvironmentVariable: agent {name} takes no credential"))?;
-            let entry = named(&settings.agents, name).map(|(_, entry)| entry.clone()).unwrap_or_default();
-            agent.api = api_access(&route, &entry, api, Some(variable), environment).map(Some);
-        }
-        agents.insert(route, agent);
-    }
-    Ok(())
-}
-
-/// `own` is an instance's variable, which takes the place of the plugin's.
-fn api_access(
-    agent: &str,
-    entry: &AgentEntry,
-    api: &Api,
-    own: Option<&str>,
-    environment: &Environment,
-) -> Result<ApiAccess, String> {
-    let found = match own {
-        None => api.credentials.iter().find_map(|kind| Some((kind, secret(environment, &kind.from)?))),
-        Some(variable) => secret(environment, variable).and_then(|value| {
-            let fits =
-                |kind: &&Credential| kind.begins_with.as_ref().is_some_and(|start| value.expose().starts_with(start));
-            Some((api.credentials.iter().find(fits).or(api.credentials.first())?, value))
-        }),
-    };
-    let (kind, credential) = found.ok_or_else(|| {
-        let variables: Vec<_> = api.credentials.iter().map(|kind| kind.from.as_str()).collect();
-        let variables =
-            own.map_or(variables.join(" or "), |_| "the variable that its TokenEnvironmentVariable names".into());
-        format!("agent {agent} has no credential; set {variables} in CodeyBox's environment")
-    })?;
-    // Where the user's own shell points the CLI elsewhere, the credential is meant for that place.
-    let from_environment = environment.get(&api.url_variable).filter(|url| !url.is_empty() && entry.base_url.is_none());
-    let from_environment = from_environment.map(|url| url.parse()).transpose();
-    let chosen = entry.base_url.clone().or(from_environment.map_err(|_| format!("{} is not a URL", api.url_variable))?);
-    let (url, reach) = chosen.map_or((api.url.clone(), Reach::PublicAddresses), |url| (url, Reach::AnyAddress));
-    Ok(ApiAccess {
-        upstream: Upstream { url, reach, header: kind.header.clone(), prefix: kind.prefix.clone(), credential },
-        source: own.unwrap_or(&kind.from).into(),
-        token_variable: kind.variable.clone(),
-        url_variable: api.url_variable.clone(),
-    })
 }

@@ -17,7 +17,7 @@ use codeybox_model::{
     item::{Job, TurnKind},
 };
 
-use crate::{project::Site, worker::Worker};
+use crate::{lock, project::Site, worker::Worker};
 
 pub async fn run(worker: &Worker, item: WorkItem) -> Result<(), Halt> {
     if let Job::AgentControl(control) = item.job {
@@ -25,6 +25,7 @@ pub async fn run(worker: &Worker, item: WorkItem) -> Result<(), Halt> {
     }
     let site = &Site::of(&worker.engine, &worker.config, &item)?;
     merge::leave_lane_unless_landing(worker, &item);
+    lock(&worker.seat).take_if(|_| !item.needs_agent());
     let wait_out = |halt| pull_request::wait_out(worker, halt);
     match item.state {
         State::Queued | State::PlanApproved => Box::pin(pickup::run(worker, site, item)).await,

@@ -1,7 +1,7 @@
 //! Queued → Planning or Working, and PlanApproved → Working.
 //! Whatever can be found wrong before an agent is paid for is found here.
 
-use codeybox_model::{FailureKind, Halt, Phase, State, TurnId, WorkItem, manifest::Isolation, settings::Auditor};
+use codeybox_model::{FailureKind, Halt, State, TurnId, WorkItem, manifest::Isolation, settings::Auditor};
 use codeybox_runtime::{find_program, is_installed};
 
 use crate::{
@@ -12,13 +12,8 @@ use crate::{
 };
 
 pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem) -> Result<(), Halt> {
-    let (agent, auditors) = (worker.config.agent(&item.agent)?, site.auditors()?);
-    let reviewers = auditors.iter().filter_map(|auditor| site.settings.audit.agent_for(auditor.as_reviewer()?.0));
-    for name in reviewers.chain([item.agent.as_str()]) {
-        worker.config.agent(name)?.api()?;
-    }
-    placement::members(&worker.config.settings, site.settings, &item, Purpose::of(Phase::Work, agent), None)?;
-    require_tools(worker, site, &auditors)?;
+    placement::members(&worker.config.settings, site.settings, &item, Purpose::ANY_WORK, None)?;
+    require_tools(worker, site, &site.auditors()?)?;
     let plans = item.knobs.over(site.settings.knobs).plans();
     let next = item.next_planning_state().filter(|_| plans).unwrap_or(State::Working);
     if item.current_turn().is_some() {

@@ -12,7 +12,8 @@ use crate::{
 };
 
 pub async fn write(worker: &Worker, site: &Site<'_>, item: WorkItem) -> Result<(), Halt> {
-    let (agent, base) = (&agent::choose(worker, None).await?, site.fetch_base(item.base_branch.as_ref()).await?.tip);
+    let (agent, base) =
+        (&agent::assign(worker, Phase::Planning).await?, site.fetch_base(item.base_branch.as_ref()).await?.tip);
     let (base, phase, brief) = (base.as_ref(), Phase::Planning, agent::brief(worker, site, base.as_ref()).await?);
     let review = worker.last_report().await?.filter(|report| report.stage == Stage::Plan && report.needs_rework());
     let rejected = item.current_plan().map(|plan| plan.text.as_str()).zip(review.as_ref());
@@ -20,9 +21,10 @@ pub async fn write(worker: &Worker, site: &Site<'_>, item: WorkItem) -> Result<(
 
     let target = Target { base, head: base, files: base };
     let workspace = workspace::prepare(worker, site, Purpose::of(phase, agent), target).await?.workspace;
-    worker.heading(&format!("Planning: agent {}", agent.name));
+    worker.heading(&format!("Planning: agent {}", agent.member()));
     let run = agent::run(worker, site, &workspace, Errand { agent, phase, reviewer: None, prompt, resume: None });
-    let plan = within(site.work_timeout(&item), "the planning", "WorkTimeoutMinutes", run).await?.trim().to_owned();
+    let plan = within(site.work_timeout(&item), "the planning", "WorkTimeoutMinutes", run).await;
+    let plan = plan.map_err(|halt| agent::pass_on_timeout(worker, halt))?.trim().to_owned();
     crash::at(Point::PlanWritten);
     if plan.is_empty() {
         return Err(Halt::failed(FailureKind::Agent, "the agent gave no plan; its last message was empty"));

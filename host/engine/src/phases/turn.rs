@@ -12,8 +12,7 @@ use codeybox_model::{
 
 use super::{checkpoint, conflict};
 use crate::{
-    agent::{self, Errand},
-    config::AgentConfig,
+    agent::{self, Chosen, Errand},
     crash::{self, Point},
     lock,
     project::Site,
@@ -50,7 +49,7 @@ pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem, kind: TurnKin
             Some(workspace)
         }
     };
-    let agent = agent::choose(worker, None).await?;
+    let agent = agent::assign(worker, kind.phase()).await?;
     let purpose = Purpose::of(kind.phase(), &agent);
     let workspace = match survivor {
         None => prepare(worker, site, turn, purpose).await?,
@@ -69,8 +68,9 @@ pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem, kind: TurnKin
         TurnKind::Conflict => (item.merge_timeout(), "mergeTimeoutMinutes"),
         _ => (site.work_timeout(&item), "WorkTimeoutMinutes"),
     };
-    let reply =
-        within(limit, "the agent's turn", setting, run_agent(worker, site, &agent, &workspace, obstacle)).await?;
+    let reply = within(limit, "the agent's turn", setting, run_agent(worker, site, &agent, &workspace, obstacle)).await;
+    drop(agent);
+    let reply = reply.map_err(|halt| agent::pass_on_timeout(worker, halt))?;
     crash::at(Point::AgentExited);
     if worker.engine.installation.disk_low() {
         return Err(Halt::DiskFull("the agent may not have been able to write its edits".into()));
@@ -100,7 +100,7 @@ async fn prepare(worker: &Worker, site: &Site<'_>, turn: &Turn, purpose: Purpose
 async fn run_agent(
     worker: &Worker,
     site: &Site<'_>,
-    agent: &AgentConfig,
+    agent: &Chosen,
     workspace: &Workspace,
     obstacle: Option<String>,
 ) -> Result<String, Halt> {
@@ -139,7 +139,7 @@ async fn run_agent(
     let resumed = resume.clone();
     worker.commit(move |edit| edit.agent_runs(revision, resumed)).await?;
     let again = if checkpoint.is_some() { ", resuming an interrupted turn" } else { "" };
-    worker.heading(&format!("{}: agent {}{again}", item.state, agent.name));
+    worker.heading(&format!("{}: agent {}{again}", item.state, agent.member()));
     agent::run(worker, site, workspace, Errand { agent, phase, reviewer: None, prompt: prompt.render(&brief), resume })
         .await
 }

@@ -1,10 +1,13 @@
 //! The dispatcher's queue, as the store holds it.
 
+use std::sync::Arc;
+
 use chrono::{TimeDelta, Utc};
 use codeybox_model::{
     ItemId, Time, WorkItem,
     admission::{self, Capacity, Wait},
     event::Event,
+    fleet::Fleet,
     settings::{Settings, WorkerPool},
 };
 use codeybox_store::{Recruit, Result, Transaction};
@@ -25,12 +28,12 @@ fn ask_again(
     transaction: &Transaction,
     id: ItemId,
     capacity: Capacity,
-    settings: &Settings,
-) -> Result<Option<(WorkItem, Option<Wait>)>> {
+    settings: &Arc<Settings>,
+) -> Result<Option<(WorkItem, Option<Wait>, Fleet)>> {
     let item = transaction.item(id)?;
     let snapshot = transaction.snapshot(capacity, settings, [&item.project_id], transaction.now())?;
     let wait = admission::admit(&item, &snapshot).err();
-    Ok(item.is_ready().then_some((item, wait)))
+    Ok(item.is_ready().then_some((item, wait, snapshot.fleet)))
 }
 
 impl Queue for Engine {
@@ -48,20 +51,21 @@ impl Queue for Engine {
             let heads = view.queue_heads()?;
             let snapshot =
                 view.snapshot(capacity, &config.settings, heads.iter().map(|item| &item.project_id), Utc::now())?;
-            Ok(Outlook { heads, snapshot, next_wake: view.next_wake()? })
+            Ok(Outlook { heads, next_wake: view.next_wake(&snapshot.fleet)?, snapshot })
         });
         look.await
     }
 
     async fn wake_due(&self) -> Result<()> {
-        self.store.write(|transaction| transaction.wake_due(transaction.now())).await
+        let config = self.config();
+        self.store.write(move |transaction| transaction.wake_due(&config.settings, transaction.now())).await
     }
 
     async fn defer(&self, item: WorkItem, wait: Wait) -> Result<()> {
         let (config, capacity) = (self.config(), self.capacity());
         let defer =
             self.store.write(move |transaction| match ask_again(transaction, item.id, capacity, &config.settings)? {
-                Some((item, Some(still))) if still == wait => transaction.defer(&item, &wait),
+                Some((item, Some(still), _)) if still == wait => transaction.defer(&item, &wait),
                 _ => Ok(()),
             });
         defer.await
@@ -75,23 +79,27 @@ impl Queue for Engine {
         let capacity =
             Capacity { workers_busy: self.pool.busy().saturating_sub(1), next_spawn_at: None, ..self.capacity() };
         let claim = move |transaction: &mut Transaction| {
-            let Some((_, None)) = ask_again(transaction, occupant.item, capacity, &config.settings)? else {
+            let Some((_, None, fleet)) = ask_again(transaction, occupant.item, capacity, &config.settings)? else {
                 return Ok(None);
             };
             if let Some(waited) = throttled {
                 transaction.log(&Event::SpawnThrottled { wait_ms: waited.num_milliseconds() })?;
             }
-            transaction.claim(occupant.item, &recruit)
+            Ok(transaction.claim(occupant.item, &recruit)?.map(|claimed| (claimed, fleet)))
         };
         // A task of its own, so that a shutdown between the claim and the spawn leaves no item without its worker.
         let claim = tokio::spawn(async move {
-            if let Some((lease, item)) = engine.store.write(claim).await? {
+            if let Some(((lease, item), fleet)) = engine.store.write(claim).await? {
                 crash::at(Point::Claimed);
                 throttled.inspect(|waited| {
                     tracing::info!(wait_ms = waited.num_milliseconds(), "worker_pool.spawn_throttled")
                 });
                 slot.note_spawn(Utc::now());
-                Worker::spawn(engine, slot, lease, item);
+                // At once, or more items would be started for a route than its cap lets run.
+                let reserve =
+                    || engine.seats.take(fleet, &item.demand(false), item.pinned_member().as_ref(), None).ok();
+                let seat = item.needs_agent().then(reserve).flatten();
+                Worker::spawn(engine, slot, seat, lease, item);
             }
             Ok(())
         });
@@ -106,6 +114,7 @@ impl Queue for Engine {
         tokio::select! {
             () = self.store.queue_changed() => {}
             () = self.reloaded.notified() => {}
+            () = self.seats.freed.notified() => {}
         }
     }
 }

@@ -12,6 +12,7 @@ use chrono::TimeDelta;
 use codeybox_model::{
     Edit, Halt, ItemId, State, Time, WorkItem,
     admission::{Capacity, Decision, Load, Snapshot, Wait, decide},
+    fleet::Fleet,
     item::{Job, RetryPolicy, Standing},
     pause::{PauseRequest, Pauses, Scope},
     request::{Catalog, NewItem},
@@ -110,7 +111,15 @@ impl World {
         };
         let woken = facts.items.iter().find(back).map(|_| Time::UNIX_EPOCH);
         let next_wake = facts.items.iter().filter_map(|item| item.wake_at).chain(woken).min();
-        Outlook { heads, next_wake, snapshot: Snapshot { capacity, pauses: facts.pauses.clone(), projects } }
+        Outlook {
+            heads,
+            next_wake,
+            snapshot: Snapshot {
+                capacity,
+                fleet: Fleet { pauses: facts.pauses.clone(), ..Fleet::default() },
+                projects,
+            },
+        }
     }
 
     fn resize(&self) {
@@ -172,13 +181,13 @@ impl Queue for Arc<World> {
     }
 
     async fn wake_due(&self) -> Result<()> {
-        let pauses = self.outlook().snapshot.pauses;
+        let pauses = self.outlook().snapshot.fleet.pauses;
         let items = lock(&self.facts).items.clone();
         for item in items {
             if item.wake_at.is_some_and(|at| at <= self.clock()) {
                 self.edit(item.id, Edit::wake);
             } else if pauses.of_agent(&item.agent).is_none() {
-                self.edit(item.id, Edit::agent_resumed);
+                self.edit(item.id, Edit::agent_available);
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use codeybox_model::{
 };
 use codeybox_runtime::Provider;
 
-use crate::{config::AgentConfig, pool::Permit, worker::Worker};
+use crate::{agent::Chosen, pool::Permit, worker::Worker};
 
 /// What a sandbox is for.
 #[derive(Clone, Copy)]
@@ -21,8 +21,11 @@ pub struct Purpose<'a> {
 impl<'a> Purpose<'a> {
     pub const GATES: Self = Self { activity: Activity::AuditTool, agent: None };
 
-    pub fn of(phase: Phase, agent: &'a AgentConfig) -> Self {
-        Self { activity: phase.activity(), agent: Some(&agent.name) }
+    /// Before it is known which agent will do it.
+    pub const ANY_WORK: Self = Self { activity: Activity::Work, agent: None };
+
+    pub fn of(phase: Phase, agent: &'a Chosen) -> Self {
+        Self { activity: phase.activity(), agent: Some(&agent.config.name) }
     }
 }
 
@@ -36,7 +39,7 @@ pub fn members(
 ) -> Result<Vec<String>, Halt> {
     let activities = [activity, Activity::Setup, Activity::SetupRerun];
     let needs = Needs {
-        capabilities: &item.required_capabilities,
+        capabilities: &settings.sandbox_capabilities(&item.required_capabilities, item.routing.class.as_deref()),
         network_profiles: activities
             .iter()
             .filter_map(|activity| project.network_profiles.name_for(*activity))

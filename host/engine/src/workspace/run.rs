@@ -39,7 +39,7 @@ pub struct Job<'a> {
     pub command: Command,
     pub activity: Activity,
     pub policy: Policy,
-    pub api: Option<ApiAccess>,
+    pub api: Option<&'a ApiAccess>,
 }
 
 pub struct Ran {
@@ -73,7 +73,8 @@ impl Workspace {
         output: mpsc::Sender<(Source, String)>,
     ) -> Result<Ran, Halt> {
         let Job { mut command, activity, policy, api, signs } = job;
-        let (pass, mut refusals) = self.engine.gateway.open(policy, api.as_ref().map(|api| api.upstream.clone()));
+        let rebuff = signs.map(|signs| signs.rebuff.clone()).unwrap_or_default();
+        let (pass, mut refusals) = self.engine.gateway.open(policy, api.map(|api| api.upstream.clone()), rebuff);
         let item = worker.item();
         let mut set = |name: &str, value: &str| command.env.push((name.into(), value.into()));
         PROXY_VARIABLES.iter().for_each(|name| set(name, GATEWAY_PLACEHOLDER));
@@ -81,8 +82,8 @@ impl Workspace {
         set("CODEYBOX_WORK_ITEM_ID", &item.id.to_string());
         set("CODEYBOX_PROMPT_REVISION", &item.prompt_revision.to_string());
         if let Some(api) = &api {
-            set(&api.token_variable, pass.token());
-            set(&api.url_variable, GATEWAY_PLACEHOLDER);
+            set(&api.kind.variable, &api.upstream.stand_in);
+            api.kind.url_variable.iter().for_each(|name| set(name, GATEWAY_PLACEHOLDER));
         }
         (command.gateway, command.forwarded_ports) = (true, pass.forwarded_ports());
 

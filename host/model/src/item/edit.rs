@@ -6,6 +6,7 @@ use super::{Failure, FailureKind, Job, Standing, WorkItem};
 use crate::{
     State, Time, WorkerId,
     audit::Report,
+    costs::Usage,
     event::{Event, ItemSummary},
 };
 
@@ -23,6 +24,8 @@ pub struct Edit {
 pub enum Attachment {
     Prompt(String),
     Report(Report),
+    /// For the project's account.
+    Usage(Usage),
     /// An archive of the agent CLI's private state, or its removal.
     History(Option<Vec<u8>>),
 }
@@ -80,7 +83,7 @@ impl Edit {
         self.item.updated_at = self.now;
         self.item.waiting_for = None;
         self.item.wake_at = None;
-        (self.item.resume_in, self.item.awaited_agent) = (None, None);
+        (self.item.resume_in, self.item.routing.awaited) = (None, None);
         if !state.is_active() {
             (self.item.holder, self.item.standing) = (None, Standing::Outside);
         }

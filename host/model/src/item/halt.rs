@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Edit, Failure, FailureKind};
+use super::{Edit, Failure, FailureKind, Setback};
 use crate::{
     State, Time, after,
     event::{Event, Stuck},
-    pause::Pause,
+    fleet::{Demand, Unavailable},
     recovery::boundary,
     settings::{Jitter, Settings, TransientRetry, WorkerPool},
     spoken,
@@ -18,8 +18,6 @@ const DISK_RECHECK: Duration = Duration::from_secs(5);
 /// An item is picked up only while there is room, so one that runs out this often is itself the cause.
 const MAX_FULL_DISKS: u32 = 3;
 const CAPTURE_RECHECK: Duration = Duration::from_secs(300);
-/// A reset time that is already past must not cause a busy loop.
-const SHORTEST_QUOTA_WAIT: Duration = Duration::from_secs(1);
 
 /// Why a phase stopped short.
 #[derive(Debug, Clone, PartialEq)]
@@ -28,11 +26,8 @@ pub enum Halt {
     Failed(Failure),
     /// A fault that tends to pass.
     Transient(String),
-    Quota {
-        agent: String,
-        message: String,
-        resets_at: Option<Time>,
-    },
+    /// The agent cannot go on, and the next pickup finds another or waits for it.
+    Rerouted(Setback),
     /// A push did not get through, and may yet.
     PushFailed(String),
     DiskFull(String),
@@ -43,10 +38,7 @@ pub enum Halt {
         stuck: Stuck,
         retries: u32,
     },
-    AgentPaused {
-        agent: String,
-        pause: Box<Pause>,
-    },
+    Unavailable(Box<(Demand, Unavailable)>),
     /// Nothing is wrong, and the next step is somebody else's. It costs the item nothing.
     Postponed {
         what: String,
@@ -63,7 +55,7 @@ pub enum Halt {
 pub struct RetryPolicy {
     transient: TransientRetry,
     pool: WorkerPool,
-    quota_pause: Duration,
+
     push_attempts: u32,
     push_backoff: Duration,
     /// A random number from 0 to 1.
@@ -75,7 +67,7 @@ impl RetryPolicy {
         Self {
             transient: settings.auto_retry_on_transient_failure.clone(),
             pool: settings.worker_pool.clone(),
-            quota_pause: settings.pipeline_tuning.default_quota_failure_pause.0,
+
             push_attempts: settings.upstream_push_max_attempts,
             push_backoff: settings.upstream_push_backoff_seconds.0,
             chance,
@@ -100,19 +92,22 @@ impl Halt {
         match self {
             Self::Failed(Failure { message, .. })
             | Self::Transient(message)
-            | Self::Quota { message, .. }
             | Self::PushFailed(message)
             | Self::NoProgress(message)
             | Self::DiskFull(message) => Some(message),
             Self::Stuck { .. } => Some("the agent was stuck"),
-            Self::AgentPaused { .. } | Self::Postponed { .. } | Self::Cancelled | Self::Shutdown | Self::Fenced => None,
+            Self::Rerouted(_)
+            | Self::Unavailable(_)
+            | Self::Postponed { .. }
+            | Self::Cancelled
+            | Self::Shutdown
+            | Self::Fenced => None,
         }
     }
 
     pub fn map_message(mut self, change: impl FnOnce(&str) -> String) -> Self {
         if let Self::Failed(Failure { message, .. })
         | Self::Transient(message)
-        | Self::Quota { message, .. }
         | Self::PushFailed(message)
         | Self::NoProgress(message)
         | Self::Postponed { what: message, .. }
@@ -143,11 +138,11 @@ impl Edit {
             }
             Halt::Failed(failure) => self.end(State::Failed, failure),
             Halt::Transient(message) => self.retry_later(message, policy),
-            Halt::Quota { agent, message, resets_at } => self.await_quota(&agent, message, resets_at, policy),
+            Halt::Rerouted(setback) => self.reroute(setback),
             Halt::PushFailed(message) => self.push_later(message, policy),
             Halt::NoProgress(message) => self.back_off(message, &policy.pool),
             Halt::Stuck { stuck, retries } => self.unstick(stuck, retries),
-            Halt::AgentPaused { agent, pause } => self.await_agent(agent, &pause),
+            Halt::Unavailable(lack) => self.await_agent(lack.0, lack.1),
             Halt::Postponed { what, until } => self.postpone(&what, until),
             Halt::DiskFull(message) if self.retries.full_disk + 1 >= MAX_FULL_DISKS => {
                 let message =
@@ -210,15 +205,6 @@ impl Edit {
         let (failure, until) = (Failure { kind: FailureKind::Transient, message }, policy.transient_delay(tried));
         self.item.retries.transient_waited += until;
         self.park(State::WaitingForTransientRetry, failure, after(self.now, until), "a passing fault to clear");
-    }
-
-    fn await_quota(&mut self, agent: &str, message: String, resets_at: Option<Time>, policy: &RetryPolicy) {
-        self.item.retries.quota += 1;
-        self.item.retries.quota_reset_at = resets_at;
-        let until = resets_at.filter(|at| *at > self.now).unwrap_or(after(self.now, policy.quota_pause));
-        let until = until.max(after(self.now, SHORTEST_QUOTA_WAIT));
-        let what = format!("the quota of agent {agent} to reset");
-        self.park(State::WaitingForQuotaReset, Failure { kind: FailureKind::Quota, message }, until, &what);
     }
 
     fn back_off(&mut self, message: String, pool: &WorkerPool) {

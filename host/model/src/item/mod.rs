@@ -12,6 +12,7 @@ mod plan;
 mod progress;
 mod questions;
 mod queueing;
+mod routing;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -23,10 +24,12 @@ pub use landing::{Landed, Landing, MergeAttempt, PullRequest, PullRequestState};
 pub use operator::RetryFrom;
 pub use plan::{Plan, PlanReview};
 pub use questions::{Question, Reply};
+pub use routing::{Awaited, Fallback, Routing, Setback};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     BranchName, ItemId, ObjectId, Phase, ProjectId, SandboxName, State, Time, TurnId, WorkerId,
+    costs::{Tally, Usage},
     knobs::Knobs,
     network::Destination,
     settings::Activity,
@@ -45,6 +48,7 @@ pub struct WorkItem {
     pub external_ids: BTreeMap<String, String>,
     /// A route key: an agent's name, or `name/instance`.
     pub agent: String,
+    pub routing: Routing,
     pub required_capabilities: Vec<String>,
     pub depends_on: Vec<ItemId>,
     pub unmet_dependencies: Vec<ItemId>,
@@ -77,8 +81,6 @@ pub struct WorkItem {
     pub wake_at: Option<Time>,
     /// Where a parked item goes on.
     pub resume_in: Option<State>,
-    /// The paused agent that it is parked for, which may be a reviewer's.
-    pub awaited_agent: Option<String>,
     pub standing: Standing,
     /// Its start has been counted against the project's budget.
     pub counted: bool,
@@ -93,6 +95,7 @@ pub struct WorkItem {
     pub landing: Landing,
     pub retries: Retries,
     pub refused_hosts: Vec<RefusedHost>,
+    pub usage: Vec<Usage>,
 }
 
 /// Where an item stands with its project's gates.
@@ -124,6 +127,7 @@ pub enum FailureKind {
     Build,
     Infrastructure,
     AgentUnavailable,
+    AgentRoutingUnavailable,
     AuthRequired,
     Configuration,
     #[serde(rename = "output-bound")]
@@ -161,6 +165,8 @@ pub struct Turn {
     pub prompt_revision: u32,
     /// The CLI's own name for its conversation.
     pub session: Option<String>,
+    /// The tokens of that conversation that have been counted.
+    pub counted: Tally,
     pub checkpoint: Option<Checkpoint>,
     /// Interruptions that count against resuming the CLI's history.
     pub interruptions: u32,
@@ -275,6 +281,7 @@ impl WorkItem {
         use State::*;
         matches!(self.state, Queued | Planning | PlanApproved | Working | Reworking | ReworkingForConflict)
             && !matches!(self.job, Job::AgentControl(_))
+            && !self.current_turn().is_some_and(|turn| turn.finished)
     }
 
     pub fn merge_timeout(&self) -> Duration {
@@ -309,9 +316,11 @@ impl WorkItem {
     pub fn commit_message(&self, subject: &str, agent: &str) -> String {
         let Self { id, title, .. } = self;
         let prompt_revision = self.turn.as_ref().map_or(self.prompt_revision, |turn| turn.prompt_revision);
+        let fallbacks =
+            self.fallback_trailer().map(|steps| format!("CodeyBox-Fallbacks: {steps}\n")).unwrap_or_default();
         format!(
             "{subject}: {title}\n\nCodeyBox-WorkItem: {id}\nCodeyBox-Agent: {agent}\n\
-             CodeyBox-Prompt-Revision: {prompt_revision}\nCo-Authored-By: CodeyBox <noreply@codeybox.invalid>\n"
+             CodeyBox-Prompt-Revision: {prompt_revision}\n{fallbacks}Co-Authored-By: CodeyBox <noreply@codeybox.invalid>\n"
         )
     }
 }

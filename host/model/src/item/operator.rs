@@ -150,7 +150,7 @@ impl Edit {
         let item = &mut self.item;
         (item.failure, item.cancellation, item.retries) = Default::default();
         (item.audit.iterations, item.landing.push_attempts, item.landing.lost_races) = (0, 0, 0);
-        (item.audit.empty_reworks, item.landing.conflicts) = Default::default();
+        (item.audit.empty_reworks, item.landing.conflicts, item.routing.timed_out) = Default::default();
         if to != State::Merged {
             item.landing.merge_sha = None;
         }

@@ -23,6 +23,7 @@ impl Turn {
             finished: false,
             prompt_revision: 0,
             session: None,
+            counted: Default::default(),
             checkpoint: None,
             interruptions: 0,
             capture_error: None,
@@ -167,5 +168,6 @@ impl Edit {
         self.item.retries.transient_waited = Default::default();
         self.item.retries.full_disk = 0;
         self.item.retries.quota_reset_at = None;
+        self.item.routing.timed_out.clear();
     }
 }

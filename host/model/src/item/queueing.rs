@@ -1,13 +1,7 @@
 //! The changes that admission and dependencies make to an item that no worker holds.
 
-use super::{Cancellation, CancellationSource, Edit, Failure, FailureKind, RetryFrom, Standing};
-use crate::{
-    ItemId, State,
-    admission::Wait,
-    event::Event,
-    pause::{Pause, Scope},
-    recovery::boundary,
-};
+use super::{Cancellation, CancellationSource, Edit, Failure, FailureKind, Standing};
+use crate::{ItemId, State, admission::Wait, event::Event};
 
 impl Edit {
     /// Records the waits that outlast the moment in which they were decided.
@@ -18,23 +12,8 @@ impl Edit {
                 self.item.budget_deferred = true;
                 self.emit(Event::BudgetDeferred { reason: wait.to_string(), suggested_retry_at: until });
             }
-            Wait::Paused(pause @ Pause { scope: Scope::Agent(_), .. }) => self.await_agent(self.agent.clone(), &pause),
+            Wait::Agent(why) => self.await_agent(self.demand(false), why),
             _ => {}
-        }
-    }
-
-    pub(super) fn await_agent(&mut self, agent: String, pause: &Pause) {
-        let (from_state, resume_in) = (self.state, boundary(self.state));
-        self.emit(Event::AgentPauseDeferred { agent: agent.clone(), reason: pause.reason.clone() });
-        let (reason, retry_from) = (pause.reason.clone(), RetryFrom::of(resume_in).to_string());
-        self.enter_with(State::WaitingForAgentResume, Event::AwaitingAgent { from_state, reason, retry_from });
-        (self.item.resume_in, self.item.awaited_agent) = (Some(resume_in), Some(agent));
-    }
-
-    pub fn agent_resumed(&mut self) {
-        if let Some((agent, to_state)) = self.awaited_agent.clone().zip(self.resume_in) {
-            self.emit(Event::AgentPauseLifted { agent, to_state });
-            self.enter(to_state);
         }
     }
 

@@ -16,6 +16,7 @@ macro_rules! section {
     };
 }
 
+mod agents;
 mod audit;
 pub mod flat;
 pub mod layers;
@@ -31,6 +32,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use agents::*;
 pub use audit::*;
 pub use pool::*;
 pub use project::*;
@@ -60,6 +62,9 @@ section!(Settings {
     plugins: BTreeMap<String, PluginEntry> = BTreeMap::new(),
     agents: BTreeMap<String, AgentEntry> = BTreeMap::new(),
     agent_instances: Vec<AgentInstance> = Vec::new(),
+    agent_classes: Vec<AgentClass> = Vec::new(),
+    agent_concurrency: AgentConcurrency = AgentConcurrency::default(),
+    prices: BTreeMap<String, Price> = BTreeMap::new(),
     sandbox_classes: Vec<SandboxClass> = Vec::new(),
 
     /// Already folded into each of `projects`.
@@ -67,6 +72,7 @@ section!(Settings {
     projects: Vec<Project> = Vec::new(),
 
     default_work_timeout_minutes: Minutes = Minutes::new(240),
+    phase_absolute_timeout_multiplier: u32 = 3,
     upstream_push_max_attempts: u32 = 5,
     upstream_push_backoff_seconds: Seconds = Seconds::new(15),
     pull_request_poll_interval: Span = Span::seconds(60),
@@ -92,14 +98,6 @@ section!(PluginEntry {
     config: Map<String, Value> = Map::new(),
 });
 
-section!(AgentEntry {
-    /// With none, the plugin of the agent's own name.
-    plugin: Option<String> = None,
-    base_url: Option<Url> = None,
-    model: Option<String> = None,
-    config: Map<String, Value> = Map::new(),
-});
-
 section!(DeadWorker {
     heartbeat_interval: Span = Span::seconds(15),
     dead_worker_threshold: Span = Span::seconds(90),
@@ -112,6 +110,8 @@ section!(Shutdown { grace_seconds: Seconds = Seconds::new(60) });
 section!(PipelineTuning {
     agent_session_resume_max_attempts: u32 = 2,
     default_quota_failure_pause: Span = Span::seconds(300),
+    max_rate_limit_wait: Span = Span::seconds(60),
+    login_recheck_interval: Span = Span::seconds(30),
     merge_landing_max_attempts: u32 = 3,
     merge_guard_rework_max_attempts: u32 = 2,
     max_plan_review_iterations: u32 = 3,
@@ -175,6 +175,11 @@ impl Settings {
         for path in own.into_iter().chain(self.plugins.values_mut().map(|plugin| &mut plugin.path)).flatten() {
             *path = directory.join(&path);
         }
+        // `~/` is left for whoever knows the home directory.
+        self.login_files()
+            .flatten()
+            .filter(|path| !path.starts_with("~"))
+            .for_each(|path| *path = directory.join(&path));
         for project in &mut self.projects {
             project.repository_url.anchor(directory);
             project.audit.prompt_directory.iter_mut().for_each(|path| *path = directory.join(&path));
@@ -275,6 +280,11 @@ mod tests {
             (project(r#""Upstream": {"GenericUrl": "/b"}"#), "set Upstream.Kind"),
             (project(r#""Upstream": {"Kind": "git-generic", "AutoMerge": true}"#), "Kind must be github"),
             (project(r#""Upstream": {"Kind": "github"}"#), "Upstream.TokenEnvVar must name"),
+            (r#""AgentClasses": [{"Id": "a", "Members": [{"Agent": "x"}]}]"#.into(), "missing field `QualityScore`"),
+            (r#""AgentClasses": [{"Id": "a", "Members": []}]"#.into(), "needs a member"),
+            (r#""Prices": {"m": {"Input": -1, "Output": 1}}"#.into(), "Prices.m must not be negative"),
+            (project(r#""DefaultAgentClass": "best""#), "AgentClasses has no 'best'"),
+            (project(r#""Budget": {"CostHardCapPct": 50}"#), "CostWarningThresholdPct must be"),
             (project(r#""Knobs": {"Plan": "yes"}"#), "Knobs.plan: 'yes' is not supported; use one of off, on"),
             (project(r#""Audit": {"Languages": ["csharp"]}"#), "use one of rust, node, python, go"),
             (project(r#""Audit": {"Languages": ["go", "Go"]}"#), "'go:format-check' twice"),

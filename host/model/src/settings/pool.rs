@@ -75,15 +75,6 @@ pub struct SandboxMember {
     pub credentials: Vec<String>,
 }
 
-/// One of several accounts of an agent. Its route key is `Agent/Id`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct AgentInstance {
-    pub agent: String,
-    pub id: String,
-    pub token_environment_variable: Option<String>,
-}
-
 impl Settings {
     pub fn max_workers(&self) -> u32 {
         self.worker_pool.max_concurrent_workers.or(self.concurrency).unwrap_or(1)

@@ -15,6 +15,7 @@ pub struct Project {
     pub base_branch: Option<BranchName>,
     #[serde(default = "default_agent")]
     pub agent: String,
+    pub default_agent_class: Option<String>,
     pub max_priority: Option<i32>,
     pub work_timeout_minutes: Option<Minutes>,
     pub git_author_name: Option<String>,
@@ -42,7 +43,9 @@ impl Project {
     /// Each key that names an agent, with that name.
     pub fn named_agents(&self) -> impl Iterator<Item = (&'static str, &String)> {
         let reviewers = self.audit.per_auditor_agent.values().map(|name| ("Audit.PerAuditorAgent", name));
-        [("Agent", &self.agent)]
+        self.default_agent_class
+            .is_none()
+            .then_some(("Agent", &self.agent))
             .into_iter()
             .chain(self.audit.audit_agent.iter().map(|name| ("Audit.AuditAgent", name)))
             .chain(reviewers)
@@ -99,7 +102,15 @@ fn default_setup_timeout() -> Minutes {
 
 section!(
     /// Zero is no limit.
-    Budget { max_items_per_hour: u32 = 0, max_items_per_day: u32 = 0, max_concurrent_for_project: u32 = 0 }
+    Budget {
+        max_items_per_hour: u32 = 0,
+        max_items_per_day: u32 = 0,
+        max_concurrent_for_project: u32 = 0,
+        monthly_cost_budget_usd: f64 = 0.0,
+        cost_warning_threshold_pct: f64 = 80.0,
+        cost_hard_cap_pct: f64 = 100.0,
+        auto_resume_on_recovery: bool = false,
+    }
 );
 
 /// For each kind of command, the name of an entry in `SandboxNetworkProfiles`.

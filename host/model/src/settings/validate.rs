@@ -7,8 +7,8 @@ use std::{
 
 use strum::IntoEnumIterator;
 
-use super::{Activity, Audit, Profile, Project, Settings, Span, named};
-use crate::ids::is_word;
+use super::{Activity, AgentClass, Audit, Instance, MAX_QUALITY_SCORE, Price, Profile, Project, Settings, Span, named};
+use crate::{fleet::Member, ids::is_word, text::cut};
 
 fn require(holds: bool, complaint: impl Into<String>) -> Result<(), String> {
     if holds { Ok(()) } else { Err(complaint.into()) }
@@ -36,6 +36,7 @@ impl Settings {
             .and_then(|()| self.validate_pool())
             .and_then(|()| self.validate_store())
             .and_then(|()| self.validate_names())
+            .and_then(|()| self.validate_fleet())
             .map_err(|error| format!("CodeyBox.{error}"))?;
         self.projects.iter().enumerate().try_for_each(|(index, project)| {
             self.validate_project(project).map_err(|error| format!("CodeyBox.Projects[{index}].{error}"))
@@ -48,6 +49,7 @@ impl Settings {
             ("Concurrency", self.concurrency.unwrap_or(1)),
             ("WorkerPool.MaxConcurrentWorkers", self.max_workers()),
             ("SandboxUserId", self.sandbox_user_id),
+            ("PhaseAbsoluteTimeoutMultiplier", self.phase_absolute_timeout_multiplier),
             ("UpstreamPushMaxAttempts", self.upstream_push_max_attempts),
             ("PipelineTuning.MergeLandingMaxAttempts", tuning.merge_landing_max_attempts),
             ("PipelineTuning.MergeGuardReworkMaxAttempts", tuning.merge_guard_rework_max_attempts),
@@ -60,6 +62,7 @@ impl Settings {
             ("DeadWorker.HeartbeatInterval", dead.heartbeat_interval.0),
             ("DeadWorker.CheckInterval", dead.check_interval.0),
             ("PipelineTuning.AuditorAbsoluteTimeout", tuning.auditor_absolute_timeout.0),
+            ("PipelineTuning.LoginRecheckInterval", tuning.login_recheck_interval.0),
             ("PipelineTuning.DefaultQuotaFailurePause", tuning.default_quota_failure_pause.0),
         ])?;
         require(
@@ -136,12 +139,40 @@ impl Settings {
         )
     }
 
+    fn validate_fleet(&self) -> Result<(), String> {
+        let instances = self.instances();
+        let plain_ids = instances.iter().all(|instance| is_word(&instance.id));
+        require(
+            plain_ids,
+            "AgentInstances: an Id, or the InstanceId of a member with a credential, must be 1 to 64 letters, digits, '_' or '-'",
+        )?;
+        distinct("AgentInstances", Vec::from_iter(instances.iter().map(Instance::route)).iter().map(String::as_str))?;
+        distinct("AgentClasses", self.agent_classes.iter().map(|class| class.id.as_str()))?;
+        for AgentClass { id, members, .. } in &self.agent_classes {
+            let at = format!("AgentClasses: class {:?}", cut(id, 80));
+            require(
+                (1..=200).contains(&id.len()) && !members.is_empty(),
+                format!("{at} needs a member, and an Id of 1 to 200 bytes"),
+            )?;
+            distinct(
+                &at,
+                Vec::from_iter(members.iter().map(|member| Member::from(member).to_string()))
+                    .iter()
+                    .map(String::as_str),
+            )?;
+            let in_range = members.iter().all(|member| member.quality_score <= MAX_QUALITY_SCORE);
+            require(in_range, format!("{at} must have each QualityScore from 0 to {MAX_QUALITY_SCORE}"))?;
+        }
+        for (route, cap) in &self.agent_concurrency.members {
+            at_least_one(&[(&format!("AgentConcurrency.Members.{route}.MaxConcurrent"), cap.max_concurrent)])?;
+        }
+        self.prices.iter().try_for_each(|(model, Price { input, cached_input, cache_write, output })| {
+            let mut all = [input, output].into_iter().chain(cached_input).chain(cache_write);
+            require(all.all(|price| *price >= 0.0), format!("Prices.{model} must not be negative"))
+        })
+    }
+
     fn validate_names(&self) -> Result<(), String> {
-        let routes: Vec<_> =
-            self.agent_instances.iter().map(|instance| format!("{}/{}", instance.agent, instance.id)).collect();
-        distinct("AgentInstances", routes.iter().map(String::as_str))?;
-        let plain_ids = self.agent_instances.iter().all(|instance| is_word(&instance.id));
-        require(plain_ids, "AgentInstances: an Id must be 1 to 64 letters, digits, '_' or '-'")?;
         distinct("Projects", self.projects.iter().map(|project| project.id.as_str()))?;
         distinct("Plugins", self.plugins.keys().map(String::as_str))?;
         distinct("Agents", self.agents.keys().map(String::as_str))?;
@@ -159,6 +190,15 @@ impl Settings {
     fn validate_project(&self, project: &Project) -> Result<(), String> {
         let Project { audit, setup, .. } = project;
         audit.validate()?;
+        if let Some(class) = &project.default_agent_class {
+            require(self.agent_class(class).is_some(), format!("DefaultAgentClass: AgentClasses has no '{class}'"))?;
+        }
+        let budget = &project.budget;
+        require(budget.monthly_cost_budget_usd >= 0.0, "Budget.MonthlyCostBudgetUsd must not be negative")?;
+        require(
+            budget.cost_warning_threshold_pct > 0.0 && budget.cost_warning_threshold_pct <= budget.cost_hard_cap_pct,
+            "Budget.CostWarningThresholdPct must be above 0, and at most CostHardCapPct",
+        )?;
         project.validate_upstream().map_err(|error| format!("Upstream.{error}"))?;
         above_zero(&[
             ("WorkTimeoutMinutes", project.work_timeout_minutes.map_or(Duration::MAX, |minutes| minutes.0)),

@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use axum::{Json, extract::State, http::StatusCode, response::Response};
-use codeybox_model::{BranchName, ItemId, ProjectId, Refusal, item::RetryFrom, request::NewItem};
+use codeybox_model::{
+    BranchName, ItemId, ProjectId, Refusal,
+    item::{Awaited, RetryFrom},
+    request::NewItem,
+};
 use codeybox_store::{Reply, View};
 use serde::Deserialize;
 use serde_json::json;
@@ -92,6 +96,11 @@ pub async fn retry(
 ) -> Result<Response> {
     let from = from.filter(|from| !from.trim().is_empty()).map(|from| RetryFrom::parse(&from)).transpose()?;
     let retry = mutation.apply(move |transaction| {
+        // Or admission would only park it again.
+        if let Some(Awaited { route, .. }) = transaction.item(id)?.routing.awaited {
+            transaction.end_outages(&route)?;
+            transaction.restore_routes(Some(&route), "a retry")?;
+        }
         let (item, actual) = transaction.edit(id, |edit| Ok(edit.retry(from)?))?;
         app.engine.require_repository(&item).map_err(Refusal::Conflict)?;
         let from = from.map_or("auto".into(), |from| from.to_string());

@@ -1,5 +1,6 @@
 //! Every route that needs the key.
 
+mod agents;
 mod edits;
 mod events;
 mod items;
@@ -41,12 +42,16 @@ pub fn router() -> Router<App> {
         .route("/workitems/{id}/questions", get(review::questions))
         .route("/workitems/{id}/answer", post(review::answer))
         .route("/workitems/{id}/dismiss-question", post(review::dismiss))
+        .route("/workitems/{id}/costs", get(agents::item_costs))
         .route("/workitems/{id}/diff", get(output::diff))
         .route("/workitems/{id}/stdout-tail", get(output::tail))
         .route("/workitems/{id}/log", get(output::log))
         .route("/projects", get(service::projects))
         .route("/projects/{project}", get(service::project))
         .route("/projects/{project}/budget/usage", get(service::budget_usage))
+        .route("/projects/{project}/budget", get(agents::budget))
+        .route("/projects/{project}/costs", get(agents::project_costs))
+        .route("/quota", get(agents::quota))
         .route("/queue/status", get(pauses::status))
         .route("/queue/drain", post(pauses::drain))
         .route("/agents/paused", get(pauses::paused_agents))

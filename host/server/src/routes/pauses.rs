@@ -22,7 +22,7 @@ use crate::{
 
 const BY: &str = "api";
 
-fn describe(scope: &Scope, pause: Option<&Pause>) -> Value {
+pub fn describe(scope: &Scope, pause: Option<&Pause>) -> Value {
     let (paused, at, reason) =
         (pause.is_some(), pause.map(|pause| Stamp(pause.paused_at)), pause.map(|pause| &pause.reason));
     let mut body = match scope {
@@ -76,6 +76,9 @@ pub async fn resume(
     let reason = clean_reason(&app.engine, body.reason)?;
     let resume = mutation.apply(move |transaction| {
         transaction.resume(&scope, BY, reason)?;
+        if let Scope::Agent(route) = &scope {
+            transaction.end_outages(route)?;
+        }
         // An instance stays paused while its kind is.
         let pauses = transaction.pauses(transaction.now())?;
         let covering = if let Scope::Agent(route) = &scope { pauses.of_agent(route) } else { None };

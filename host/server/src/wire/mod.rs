@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 
 use chrono::SecondsFormat;
 use codeybox_model::{
-    BranchName, FailureKind, ItemId, ObjectId, ProjectId, State, Time, WorkItem,
+    BranchName, FailureKind, ItemId, ObjectId, Phase, ProjectId, State, Time, WorkItem,
+    costs::Cost,
     event::{ItemSummary, LoggedEvent},
-    item::{AgentControl, CancellationSource, Job, PullRequestState, RefusedHost, RetryFrom},
+    item::{self, AgentControl, CancellationSource, Job, PullRequestState, RefusedHost, RetryFrom, Setback},
     knobs::Knobs,
     pause::split_route,
     settings::{self, Language, ReviewType, Settings, UpstreamKind},
@@ -49,6 +50,11 @@ pub struct Record {
     agent: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     agent_instance_id: Option<String>,
+    agent_class_id: Option<String>,
+    min_model_score: u32,
+    fallback_history: Vec<Fallback>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usage_total: Option<UsageTotal>,
     agent_pause_target: Option<String>,
     agent_pause_retry_from: Option<String>,
     repository_url: String,
@@ -109,22 +115,45 @@ struct Plan {
     plan_review_summary: Option<String>,
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Fallback {
+    phase: Phase,
+    from_agent: String,
+    from_model: Option<String>,
+    to_agent: String,
+    to_model: Option<String>,
+    reason: Setback,
+    occurred_at: Stamp,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct UsageTotal {
+    tokens_input: i64,
+    tokens_output: i64,
+    tokens_cached: i64,
+    cost_usd: Option<f64>,
+}
+
 /// What a record says beyond the item itself.
 pub struct Context {
     pub prompt: String,
+    pub cost: Cost,
     pub waiting_for: Option<String>,
     pub depends_on_external_ids: BTreeMap<ItemId, Option<String>>,
 }
 
 impl Record {
-    pub fn new(item: WorkItem, Context { prompt, waiting_for, depends_on_external_ids }: Context) -> Self {
+    pub fn new(item: WorkItem, Context { prompt, cost, waiting_for, depends_on_external_ids }: Context) -> Self {
         let parked = |state| item.wake_at.zip(item.resume_in).filter(|_| item.state == state);
         let parked = |state| parked(state).map(|(at, to)| (Stamp(at), RetryFrom::of(to).to_string())).unzip();
         let (next_quota_retry_at, quota_retry_from) = parked(State::WaitingForQuotaReset);
         let (next_transient_retry_at, transient_retry_from) = parked(State::WaitingForTransientRetry);
-        let paused = item.awaited_agent.clone().zip(item.resume_in);
+        let paused =
+            item.routing.awaited.clone().filter(|_| item.state == State::WaitingForAgentResume).zip(item.resume_in);
         let (agent_pause_target, agent_pause_retry_from) =
-            paused.map(|(agent, to)| (agent, RetryFrom::of(to).to_string())).unzip();
+            paused.map(|(awaited, to)| (awaited.route, RetryFrom::of(to).to_string())).unzip();
         let (external_id, (agent, instance)) = (item.external_id().cloned(), split_route(&item.agent));
         let (failure_kind, last_error) = item.failure.map(|failure| (failure.kind, failure.message)).unzip();
         let plan = item.plan.map(|plan| {
@@ -136,6 +165,21 @@ impl Record {
                 plan_reviewed_at,
                 plan_review_summary,
             }
+        });
+        let fallback = |item::Fallback { phase, from, to, reason, at }| Fallback {
+            phase,
+            from_agent: from.route,
+            from_model: from.model,
+            to_agent: to.route,
+            to_model: to.model,
+            reason,
+            occurred_at: Stamp(at),
+        };
+        let usage_total = (!cost.tokens.is_zero()).then(|| UsageTotal {
+            tokens_input: cost.tokens.input.saturating_add(cost.tokens.cache_write),
+            tokens_output: cost.tokens.output,
+            tokens_cached: cost.tokens.cached_input,
+            cost_usd: cost.usd(),
         });
         let pull = item.landing.pull_request.as_ref();
         let merged = pull.filter(|pull| pull.state == PullRequestState::Merged);
@@ -155,6 +199,10 @@ impl Record {
             required_capabilities: item.required_capabilities,
             agent: agent.into(),
             agent_instance_id: instance.map(Into::into),
+            agent_class_id: item.routing.class,
+            min_model_score: item.routing.min_score,
+            fallback_history: item.routing.fallbacks.into_iter().map(fallback).collect(),
+            usage_total,
             agent_pause_target,
             agent_pause_retry_from,
             repository_url: item.repository_url,
@@ -209,6 +257,7 @@ pub struct Project {
     repository_url: String,
     default_base_branch: Option<BranchName>,
     default_agent: String,
+    default_agent_class: Option<String>,
     upstream_kind: UpstreamKind,
     auditors: Vec<String>,
     audit_languages: Vec<Language>,
@@ -225,6 +274,7 @@ impl From<&settings::Project> for Project {
             repository_url: project.repository_url.to_string(),
             default_base_branch: project.base_branch.clone(),
             default_agent: project.agent.clone(),
+            default_agent_class: project.default_agent_class.clone(),
             upstream_kind: project.upstream.kind,
             auditors: project.audit.auditors(None).into_iter().flatten().map(|auditor| auditor.name).collect(),
             audit_languages: project.audit.languages.clone(),

@@ -33,6 +33,12 @@ pub struct Arguments {
     /// The agent [default: the project's]
     #[arg(long)]
     agent: Option<String>,
+    /// Use whichever member of this entry of AgentClasses is available [default: the project's]
+    #[arg(long, value_name = "CLASS", conflicts_with = "agent")]
+    agent_class: Option<String>,
+    /// Use only members of the class with this QualityScore or more
+    #[arg(long, value_name = "N")]
+    min_model_score: Option<i64>,
     /// The branch to merge into [default: the project's]
     #[arg(long, value_name = "BRANCH")]
     base_branch: Option<BranchName>,
@@ -54,7 +60,7 @@ pub struct Arguments {
     /// Run it alone in its project
     #[arg(long)]
     refactor: bool,
-    /// Run it only in a sandbox member that has this capability. May be repeated
+    /// Run it only on an agent or in a sandbox that has this capability. May be repeated
     #[arg(long, value_name = "TAG")]
     capability: Vec<String>,
     /// Use this entry of the project's Audit.Profiles
@@ -86,6 +92,8 @@ pub async fn execute(client: &Client, arguments: Arguments, format: Format) -> R
         title: arguments.title.unwrap_or_else(|| title_of(&prompt)),
         prompt,
         agent: arguments.agent,
+        agent_class_id: arguments.agent_class,
+        min_model_score: arguments.min_model_score,
         base_branch: arguments.base_branch,
         work_branch: arguments.work_branch,
         push_upstream: arguments.push_upstream,
@@ -108,7 +116,7 @@ pub async fn execute(client: &Client, arguments: Arguments, format: Format) -> R
     }
 }
 
-async fn only_project(client: &Client) -> Result<String> {
+pub async fn only_project(client: &Client) -> Result<String> {
     let projects = client.json(client.get("/projects")).await?;
     match &Vec::from_iter(projects.as_array().into_iter().flatten().map(|project| text(&project["id"])))[..] {
         [only] => Ok((*only).into()),

@@ -2,6 +2,7 @@
 
 mod add;
 mod control;
+mod costs;
 mod edit;
 mod follow;
 mod review;
@@ -73,6 +74,8 @@ enum Command {
         #[arg(long, value_name = "PHASE")]
         from: Option<String>,
     },
+    /// Show the tokens and the cost of a work item, or of a project
+    Costs(costs::Arguments),
     /// List the items that depend on one
     Deps { id: String },
     #[command(flatten)]
@@ -98,6 +101,7 @@ pub async fn execute(Arguments { command, connection, format }: Arguments) -> Re
         Command::Review(command) => return review::execute(client, command, format).await,
         Command::Edit(command) => return edit::execute(client, command, format).await,
         Command::Control(command) => return control::execute(client, command, format).await,
+        Command::Costs(arguments) => costs::execute(client, arguments, format).await?,
         Command::Deps { id } => print_items(
             &client.json(client.get(&format!("{}/dependents", client.item_path(&id).await?))).await?,
             format,

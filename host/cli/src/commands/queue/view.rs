@@ -2,46 +2,25 @@
 
 use codeybox_model::{
     State,
-    text::{Excerpt, cut, printable},
+    text::{Excerpt, cut},
 };
-use comfy_table::{Table, presets};
+
 use serde_json::Value;
 
-use crate::client::{each, stack, text};
+use crate::client::{self, each, one_line, stack, text, time};
 
 const MAX_PROMPT_BYTES: usize = 2000;
-
-/// To the second, in UTC.
-fn time(value: &Value) -> String {
-    cut(text(value), 19).replace('T', " ")
-}
-
-fn one_line(text: &str, width: usize) -> String {
-    let line = printable(text.lines().next().unwrap_or_default());
-    if line.chars().count() > width { line.chars().take(width - 1).chain(['…']).collect() } else { line.into() }
-}
 
 pub fn table(items: &[Value]) -> String {
     if items.is_empty() {
         return "No work items".into();
     }
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header([
-        "ID",
-        "STATE",
-        "AGENT",
-        "PROJECT",
-        "TITLE",
-        "UPDATED",
-        "WAITING FOR",
-    ]);
-    for item in items {
-        let [state, agent, project] = ["state", "agent", "projectId"].map(|key| text(&item[key]));
+    let row = |item: &Value| {
+        let [state, agent, project] = ["state", "agent", "projectId"].map(|key| text(&item[key]).into());
         let (title, waiting) = (one_line(text(&item["title"]), 48), one_line(text(&item["waitingFor"]), 100));
-        table.add_row([cut(text(&item["id"]), 8), state, agent, project, &title, &time(&item["updatedAt"]), &waiting]);
-    }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt()
+        [cut(text(&item["id"]), 8).into(), state, agent, project, title, time(&item["updatedAt"]), waiting]
+    };
+    client::table(["ID", "STATE", "AGENT", "PROJECT", "TITLE", "UPDATED", "WAITING FOR"], items.iter().map(row))
 }
 
 pub fn details(item: &Value) -> String {
@@ -74,6 +53,14 @@ pub fn details(item: &Value) -> String {
         ("Project", field("projectId")),
         ("Agent", field("agent")),
         ("Instance", field("agentInstanceId")),
+        ("Class", field("agentClassId")),
+        ("Fallbacks", each(&item["fallbackHistory"], fallback)),
+        (
+            "Cost",
+            item.get("usageTotal")
+                .map(|used| used["costUsd"].as_f64().map_or("unknown".into(), |usd| format!("${usd:.4}")))
+                .unwrap_or_default(),
+        ),
         ("Base branch", field("baseBranch")),
         ("Work branch", field("workBranch")),
         ("Priority", count("priority")),
@@ -87,6 +74,10 @@ pub fn details(item: &Value) -> String {
     let rows = rows.iter().filter(|(_, value)| !value.is_empty());
     let indent = format!("\n{:13}", "");
     Vec::from_iter(rows.map(|(name, value)| format!("{name:<13}{}", value.replace('\n', &indent)))).join("\n")
+}
+
+fn fallback(step: &Value) -> String {
+    format!("{} → {} ({})", text(&step["fromAgent"]), text(&step["toAgent"]), text(&step["reason"]))
 }
 
 /// None for an event that would only repeat another.
@@ -108,6 +99,7 @@ pub fn event(envelope: &Value) -> Option<String> {
         }
         "merge.resolution_rejected" => format!("  the resolution was rejected, because {}", text(&details["reason"])),
         "work_item.pull_request_opened" => format!("  opened {}", text(&details["url"])),
+        "agent.fallback" => format!("  {}", fallback(details)),
         "work_item.network_refused" => {
             format!("  refused {}; to allow it, {}", text(&details["host"]), text(&details["allowWith"]))
         }
