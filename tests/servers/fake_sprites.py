@@ -120,7 +120,8 @@ class WebSocket:
 
     def send(self, opcode: int, data: bytes) -> None:
         size = len(data)
-        length = bytes([size]) if size < 126 else b"~" + size.to_bytes(2) if size < 65536 else b"\x7f" + size.to_bytes(8)
+        extended = b"\x7e" + size.to_bytes(2) if size < 65536 else b"\x7f" + size.to_bytes(8)
+        length = bytes([size]) if size < 126 else extended
         with self.lock, contextlib.suppress(OSError):
             if not self.closing and not self.gone.is_set():
                 self.closing = opcode == CLOSE
@@ -311,7 +312,8 @@ class Handler(BaseHTTPRequestHandler):
         body = "".join(json.dumps(line) + "\n" for line in lines).encode()
         kind = "application/x-ndjson" if lines[1:] else "application/json"
         self.send_response(status)
-        for name, value in (({"Content-Type": kind, "Content-Length": len(body)} if body else {}) | (headers or {})).items():
+        content = {"Content-Type": kind, "Content-Length": len(body)} if body else {}
+        for name, value in (content | (headers or {})).items():
             self.send_header(name, str(value))
         with contextlib.suppress(ConnectionError):
             self.end_headers()

@@ -252,7 +252,8 @@ def furnish(guest: Guest) -> None:
         check(libc.ioctl(probe.fileno(), 0x8914, b"lo".ljust(16, b"\0") + (1).to_bytes(24, sys.byteorder)), "lo")
     os.mknod("/.guest/wire")  # An empty namespace, for the other end of eth0.
     nic = f"link add eth0 type veth peer name wire netns /.guest/wire\naddr add {ADDRESS}/24 dev eth0\nlink set eth0 up"
-    subprocess.run("unshare --net=/.guest/wire true && ip -batch -", shell=True, input=nic.encode(), capture_output=True)
+    script = "unshare --net=/.guest/wire true && ip -batch -"
+    subprocess.run(script, shell=True, input=nic.encode(), capture_output=True)  # Without veth, there is no eth0.
 
 
 def become(request: dict[str, Any], fds: list[int]) -> NoReturn:
