@@ -65,3 +65,15 @@ fn the_monthly_budget_warns_and_then_pauses_its_project_until_there_is_room() {
     let names = ["unpriced", "warning", "exceeded", "recovered"].map(|what| format!("project.budget_{what}"));
     assert_eq!(each(&Value::from_iter(service.all_events(&names.join(",")).take(4)), &["eventType"]), names);
 }
+
+#[test]
+fn one_run_that_reports_no_tokens_makes_the_items_cost_unknown() {
+    let (mut world, _model, prices) = on_a_model_of_our_own();
+    let codex = world.add_agent("codex");
+    codex.plan(json!({ "mode": "quota", "after": 1 }));
+    world.config["Prices"] = prices;
+    world.use_class(&["codex", "claude"]);
+    let service = world.serve();
+    let totals = service.get(&format!("/workitems/{}/costs", service.lands(TASK)))["totals"].take();
+    assert_eq!(each(&json!([totals]), &["inputTokens", "estimatedUsd"]), ["200 null"]);
+}

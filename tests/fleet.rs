@@ -139,3 +139,16 @@ fn a_turn_that_times_out_goes_to_the_next_member_with_its_edits_and_then_fails()
     service.fails(&id, "timeout");
     assert!(service.diff(&id).ends_with("+first\n+second\n"));
 }
+
+#[test]
+fn a_class_cannot_be_removed_from_under_its_items() {
+    let mut world = World::new();
+    world.use_class(&["script"]);
+    let service = world.serve();
+    let id = service.hold("go", json!({}));
+    (world.config["AgentClasses"][0]["Id"], world.project()["DefaultAgentClass"]) = ("new".into(), "new".into());
+    world.save_config();
+    service.await_log("agent class any cannot be removed while it has unfinished items");
+    world.signal("go");
+    service.ends(&id, "Done");
+}

@@ -87,3 +87,33 @@ fn a_login_can_be_in_a_variable() {
     world.env.insert("CODEYBOX_CLAUDE_OAUTH_JSON", claude_login(MODEL_KEY, IN_AN_HOUR));
     world.serve().lands("RUN<<touch file>>");
 }
+
+#[test]
+fn a_renewal_that_failed_is_tried_again_and_the_new_tokens_are_secrets_too() {
+    let (mut world, _model) = claude_on_a_login();
+    world.write("home/.claude/.credentials.json", claude_login("dummy-expired-token", -1));
+    world.config["Agents"]["claude"]["LoginRefreshArgv"] =
+        json!(["sh", "-c", "cd; mv renewed .claude/.credentials.json"]);
+    let service = world.serve();
+    let id = service.add("RUN<<touch file>>");
+    assert_contains(service.lacks_credential(&id), "LoginRefreshArgv ended with");
+    world.write("home/renewed", claude_login(MODEL_KEY, IN_AN_HOUR).replace(REFRESH_TOKEN, "dummy-rotated-token"));
+    service.ends(&id, "Done");
+    world.workers(2);
+    service.reload(&world);
+    for secret in [MODEL_KEY, "dummy-rotated-token", REFRESH_TOKEN] {
+        assert_eq!(service.post("/workitems", new_item(secret, json!({}))).0, 400);
+    }
+}
+
+#[test]
+fn a_token_is_never_sent_to_an_api_by_guess() {
+    let mut world = World::new();
+    let _model = world.add_agent("opencode");
+    world.env.insert("SOME_KEY", "dummy-key-of-no-known-shape".into());
+    world.config["Agents"]["opencode"]["TokenEnvironmentVariable"] = "SOME_KEY".into();
+    world.config["Agents"]["opencode"]["Model"].take();
+    let service = world.serve();
+    let id = service.add_with("RUN<<touch file>>", json!({ "agent": "opencode" }));
+    assert_contains(service.lacks_credential(&id), "could be for several APIs");
+}

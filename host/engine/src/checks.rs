@@ -172,7 +172,7 @@ impl Checks<'_> {
 
     async fn agent(&mut self, name: &str, sandbox: Option<&Workspace>) {
         let (subject, Ok(agent)) = (format!("agent {name}"), self.config.agent(name)) else { return };
-        let api = agent.account.access(agent.model.as_deref());
+        let api = crate::agent::logins::access(self.engine, agent).await;
 
         let program = async {
             let turn = agent.turn(api.as_ref().ok().and_then(Option::as_ref), String::new(), None, "/".into());

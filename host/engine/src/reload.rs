@@ -32,11 +32,15 @@ impl Engine {
     /// Applies newly read settings, or keeps the old ones and records why.
     pub async fn reload(&self, read: Result<Config, String>) {
         let old = self.config();
-        let checked = async { self.check_projects_stay(&old.settings, read?).await };
+        let checked = async {
+            let new = self.check_projects_stay(&old.settings, read?).await?;
+            self.check_agents_stay(&old, new).await
+        };
         match checked.await {
             Ok(mut new) => {
                 let restart_required = Arc::make_mut(&mut new.settings).keep_fixed_values(&old.settings);
                 restart_required.iter().for_each(|key| tracing::warn!("{key} has changed, which needs a restart"));
+                new.masker.learn(old.masker.secrets());
                 self.log_changes(&old, &new);
                 self.config.send_replace(Arc::new(new));
                 self.apply_limits();
@@ -70,6 +74,33 @@ impl Engine {
             }
         }
         Ok(new)
+    }
+
+    /// Or one edit would fail every item that waits for them.
+    async fn check_agents_stay(&self, old: &Config, new: Config) -> Result<Config, String> {
+        let classes = old.settings.agent_classes.iter().map(|class| class.id.clone());
+        let classes = Vec::from_iter(classes.filter(|id| new.settings.agent_class(id).is_none()));
+        let agents = Vec::from_iter(old.agents.keys().filter(|name| new.agent(name).is_err()).cloned());
+        if classes.is_empty() && agents.is_empty() {
+            return Ok(new);
+        }
+        let needed = self.store.read(move |view| {
+            let live = Filter { project: None, states: State::unfinished().collect(), before: None };
+            for (_, id) in view.list(&live, u32::MAX)? {
+                let item = view.item(id)?;
+                let (what, name, gone) = match &item.routing.class {
+                    Some(class) => ("agent class", class, &classes),
+                    None => ("agent", &item.agent, &agents),
+                };
+                if gone.iter().any(|gone| gone.eq_ignore_ascii_case(name)) {
+                    return Ok(Some(format!(
+                        "{what} {name} cannot be removed while it has unfinished items, such as {id}"
+                    )));
+                }
+            }
+            Ok(None)
+        });
+        needed.await.map_err(|error| error.to_string())?.map_or(Ok(new), Err)
     }
 
     fn log_changes(&self, old: &Config, new: &Config) {

@@ -57,6 +57,17 @@ pub enum Rebuff {
     Unauthorised,
 }
 
+/// How the model API has answered one command's calls.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Answers {
+    /// Of the last call.
+    pub rebuff: Option<Rebuff>,
+    /// It has served a call, and so took the credential.
+    pub accepted: bool,
+    /// It has refused the credential, or what was asked with it.
+    pub denied: bool,
+}
+
 /// One command's access. Dropping it closes its connections, and its token is then worth nothing.
 pub struct Pass {
     session: Arc<Session>,
@@ -68,7 +79,7 @@ struct Session {
     policy: Policy,
     upstream: Option<Upstream>,
     /// What became of the last call of the model API.
-    rebuff: watch::Sender<Option<Rebuff>>,
+    answers: watch::Sender<Answers>,
     reached: Mutex<BTreeSet<Destination>>,
     refusals: mpsc::Sender<Destination>,
     closed: CancellationToken,
@@ -80,11 +91,11 @@ impl Gateway {
         &self,
         policy: Policy,
         upstream: Option<Upstream>,
-        rebuff: watch::Sender<Option<Rebuff>>,
+        answers: watch::Sender<Answers>,
     ) -> (Pass, mpsc::Receiver<Destination>) {
         let ((refusals, refused), closed) = (mpsc::channel(MAX_NOTED_HOSTS), CancellationToken::new());
         let clients = self.clients.clone();
-        let session = Session { clients, policy, upstream, rebuff, reached: Mutex::default(), refusals, closed };
+        let session = Session { clients, policy, upstream, answers, reached: Mutex::default(), refusals, closed };
         (Pass { _open: session.closed.clone().drop_guard(), session: Arc::new(session) }, refused)
     }
 }

@@ -103,9 +103,13 @@ async fn call_api(session: &Session, mut request: Request<Incoming>) -> Result<R
     let url = api_url(base, side_reads, request.method(), request.uri());
     let response =
         send(session, request, url.ok_or(Problem::Malformed("that is not a call of the model API"))?, *reach).await?;
-    if is_call {
-        session.rebuff.send_replace(rebuff(&response));
-    }
+    session.answers.send_modify(|answers| {
+        answers.denied |= matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        if is_call {
+            answers.rebuff = rebuff(&response);
+            answers.accepted |= response.status().is_success();
+        }
+    });
     Ok(response)
 }
 

@@ -19,6 +19,8 @@ pub const MONTH: Duration = Duration::from_hours(30 * 24);
 const MAX_MODELS: usize = 16;
 const MAX_MODEL_BYTES: usize = 200;
 const UNNAMED_MODEL: &str = "(not named)";
+/// Stands for the model of a run that reported no tokens.
+pub const UNREPORTED: &str = "(not reported)";
 
 static BUILT_IN: LazyLock<BTreeMap<String, Price>> = LazyLock::new(|| {
     let tree = layers::from_file(include_str!("../../../prices.jsonc"));
@@ -108,6 +110,10 @@ impl Tokens {
 impl Meter {
     pub fn resuming(session: Tally) -> Self {
         Self { run: Tally::new(), session }
+    }
+
+    pub fn has_counted(&self) -> bool {
+        self.run.values().any(|tokens| !tokens.is_zero())
     }
 
     /// The name to count a model under. A CLI could report any number of them, of any length.

@@ -20,6 +20,9 @@ pub struct Credential {
     pub login: Option<Login>,
     /// How values of this kind begin. It tells the kind of a token in a variable of the operator's own naming.
     pub begins_with: Option<String>,
+    /// If there are any, every value of this kind begins with one of them.
+    #[serde(default)]
+    pub shapes: Vec<String>,
     /// It is only for the models whose names begin so.
     pub model_prefix: Option<String>,
     /// The variable in which the program gets a stand-in, and the request header in which it sends that.
@@ -88,11 +91,23 @@ pub fn read<'a>(kinds: &[&'a Credential], text: &str) -> Result<Token<'a>, Strin
         let found = kinds.iter().find_map(|kind| kind.in_login(&file));
         return found.ok_or("holds no login that this agent can use; log in with its CLI".into());
     }
-    let fits = |kind: &&&Credential| kind.begins_with.as_ref().is_some_and(|start| text.starts_with(start));
-    let kind =
-        kinds.iter().find(fits).or(kinds.first()).filter(|_| !text.is_empty() && !text.contains(char::is_whitespace));
-    let kind = kind.ok_or("holds neither one token nor a login's JSON")?;
+    if text.is_empty() || text == "null" || text.contains(|c: char| c.is_whitespace() || "\"[]".contains(c)) {
+        return Err("holds neither one token nor a login's JSON".into());
+    }
+    let kind = kind_of(kinds, text)?;
     Ok(Token { kind, secret: Secret::new(text), login: None, expires_at: None })
+}
+
+/// Never a guess between two APIs, which would show the token to the wrong one.
+fn kind_of<'a>(kinds: &[&'a Credential], token: &str) -> Result<&'a Credential, String> {
+    let fits = |kind: &&&Credential| kind.shapes.iter().chain(&kind.begins_with).any(|start| token.starts_with(start));
+    if let Some(kind) = kinds.iter().find(fits).or(kinds.first().filter(|_| kinds.len() == 1)) {
+        return Ok(kind);
+    }
+    let possible = Vec::from_iter(kinds.iter().filter(|kind| kind.shapes.is_empty() && !kind.from.is_empty()));
+    let only = possible.first().filter(|first| possible.iter().all(|kind| kind.url == first.url));
+    only.map(|kind| **kind)
+        .ok_or("holds a token that could be for several APIs; set the agent's Model to say which".into())
 }
 
 /// A bare token, or every token of a login, the refresh token too.

@@ -1,6 +1,10 @@
 //! Secret values, and masking them wherever text is stored or served.
 
-use std::{borrow::Cow, fmt};
+use std::{
+    borrow::Cow,
+    fmt,
+    sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
+};
 
 /// A value that no `Debug` or `Serialize` can print.
 #[derive(Clone, PartialEq, Eq)]
@@ -31,16 +35,26 @@ const SHORTEST_SECRET: usize = 8;
 const KEY_SHAPES: &str =
     "gh[pousr]_[A-Za-z0-9]{20,}|github_pat_[A-Za-z0-9_]{20,}|sk-ant-[A-Za-z0-9_-]{16,}|AIza[A-Za-z0-9_-]{30,}";
 
+/// Renewed logins leave a few tokens each, and the oldest have long expired.
+const MAX_LEARNED: usize = 64;
+
+/// Clones share what any of them learns.
 #[derive(Clone)]
-pub struct Masker {
+pub struct Masker(Arc<RwLock<Patterns>>);
+
+struct Patterns {
+    configured: Vec<Secret>,
+    /// The oldest comes first.
+    learned: Vec<Secret>,
     everything: regex::Regex,
     known: Option<regex::bytes::Regex>,
     longest: usize,
 }
 
-impl Masker {
-    pub fn new(secrets: &[Secret]) -> Result<Self, String> {
-        let mut values: Vec<_> = secrets.iter().map(Secret::expose).filter(|s| s.len() >= SHORTEST_SECRET).collect();
+impl Patterns {
+    fn new(configured: Vec<Secret>, learned: Vec<Secret>) -> Result<Self, String> {
+        let secrets = configured.iter().chain(&learned);
+        let mut values: Vec<_> = secrets.map(Secret::expose).filter(|s| s.len() >= SHORTEST_SECRET).collect();
         // Longest first, or a secret that begins with another would be masked only in part.
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
         let literals: Vec<_> = values.iter().map(|value| regex::escape(value)).collect();
@@ -51,29 +65,62 @@ impl Masker {
             everything: regex::Regex::new(&everything).map_err(too_large)?,
             known: known.map(|known| regex::bytes::Regex::new(&known)).transpose().map_err(too_large)?,
             longest: values.first().map_or(0, |value| value.len()),
+            configured,
+            learned,
         })
+    }
+}
+
+impl Masker {
+    pub fn new(secrets: &[Secret]) -> Result<Self, String> {
+        Ok(Self(Arc::new(Patterns::new(secrets.into(), Vec::new())?.into())))
+    }
+
+    fn patterns(&self) -> RwLockReadGuard<'_, Patterns> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Adds secrets that have appeared since the settings were read.
+    pub fn learn(&self, mut secrets: Vec<Secret>) {
+        let mut patterns = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        secrets.retain(|secret| !patterns.configured.contains(secret) && !patterns.learned.contains(secret));
+        if secrets.is_empty() {
+            return;
+        }
+        let mut learned = [&patterns.learned[..], &secrets].concat();
+        learned.drain(..learned.len().saturating_sub(MAX_LEARNED));
+        // Only a file that is no login can be too large to search for.
+        if let Ok(more) = Patterns::new(patterns.configured.clone(), learned) {
+            *patterns = more;
+        }
+    }
+
+    pub fn secrets(&self) -> Vec<Secret> {
+        let patterns = self.patterns();
+        [&patterns.configured[..], &patterns.learned].concat()
     }
 
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.everything.replace_all(text, MASK)
+        self.patterns().everything.replace_all(text, MASK)
     }
 
     /// Whether `bytes` hold one of the service's own secrets. Shapes do not count: test data has those.
     pub fn holds_known(&self, bytes: &[u8]) -> bool {
-        self.known.as_ref().is_some_and(|known| known.is_match(bytes))
+        self.patterns().known.as_ref().is_some_and(|known| known.is_match(bytes))
     }
 
     /// How much of one piece of a stream must be searched again with the next.
     pub fn overlap(&self) -> usize {
-        self.longest.max(256)
+        self.patterns().longest.max(256)
     }
 
     /// Moves a cut in `text` back, if need be, so that it splits no secret.
     pub fn safe_cut(&self, text: &str, at: usize) -> usize {
         let at = text.floor_char_boundary(at);
         let from = text.floor_char_boundary(at.saturating_sub(self.overlap()));
+        let patterns = self.patterns();
         let mut matches =
-            self.everything.find_iter(&text[from..]).map(|found| from + found.start()..from + found.end());
+            patterns.everything.find_iter(&text[from..]).map(|found| from + found.start()..from + found.end());
         matches.find(|found| found.contains(&at)).map_or(at, |found| found.start)
     }
 }

@@ -28,6 +28,8 @@ pub struct Listener<'a> {
     pub worker: &'a Worker,
     pub agent: &'a AgentConfig,
     pub meter: Meter,
+    /// The run goes on with a session of the CLI's.
+    pub resumes: bool,
     pub phase: Phase,
     /// Reviewers share the log, so each line of theirs is marked.
     pub reviewer: Option<&'a str>,
@@ -134,9 +136,25 @@ impl Listener<'_> {
         let review = move |transaction: &mut Transaction| {
             settings.project(&project).map_or(Ok(()), |project| transaction.review_budget(&settings, project, true))
         };
-        self.worker.commit_with(review, move |edit| edit.record_usage(route, model, phase, new, session)).await?;
+        let catches_up = scope == Scope::SessionTotal && self.resumes;
+        let record = move |edit: &mut codeybox_model::Edit| {
+            if catches_up {
+                edit.forget_unreported_usage(&route, phase);
+            }
+            edit.record_usage(route, model, phase, new, session);
+        };
+        self.worker.commit_with(review, record).await?;
         crash::at(Point::UsageRecorded);
         Ok(())
+    }
+
+    /// For a run that has used its model. If it did not say how much, the item's cost is unknown.
+    pub async fn note_silence_on_usage(&self) -> Result<(), Halt> {
+        if self.meter.has_counted() {
+            return Ok(());
+        }
+        let (route, phase) = (self.agent.name.clone(), self.phase);
+        self.worker.commit(move |edit| edit.record_unreported_usage(route, phase)).await
     }
 
     async fn hear(&mut self, text: &str) -> Result<(), Halt> {

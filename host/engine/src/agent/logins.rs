@@ -30,17 +30,24 @@ pub struct Logins {
     refreshing: Arc<tokio::sync::Mutex<()>>,
     /// The last credential of each route that its API turned down.
     refused: Mutex<HashMap<String, Secret>>,
+    /// The model for which each route last had no good credential. One login file can hold several.
+    lacking_for: Mutex<HashMap<String, Option<String>>>,
 }
 
 /// The agent's credential as it is now. An error names the fix.
 pub async fn access(engine: &Engine, agent: &AgentConfig) -> Result<Option<ApiAccess>, String> {
     let is_fresh = |api: &ApiAccess| api.expires_at.is_none_or(|at| at > after(Utc::now(), NEARLY_EXPIRED));
-    refreshed_unless(engine, agent, is_fresh).await
+    refreshed_unless(engine, agent, is_fresh).await.inspect_err(|_| note_lack(engine, agent))
+}
+
+fn note_lack(engine: &Engine, agent: &AgentConfig) {
+    lock(&engine.logins.lacking_for).insert(agent.name.clone(), agent.model.clone());
 }
 
 /// Notes that `used` was turned down, and says whether there is another credential by now.
 pub async fn is_renewed(engine: &Engine, agent: &AgentConfig, used: Option<&ApiAccess>) -> bool {
     let Some(used) = used.map(|api| &api.upstream.credential) else { return false };
+    note_lack(engine, agent);
     let earlier = lock(&engine.logins.refused).insert(agent.name.clone(), used.clone());
     let is_other = |api: &ApiAccess| api.upstream.credential != *used;
     // If each new token is turned down as well, renewing is no cure.
@@ -92,7 +99,10 @@ pub async fn watch(engine: Engine) {
             let Some(agent) = config.agent(&route).ok().filter(|agent| agent.account.login_file().is_some()) else {
                 continue;
             };
-            let Ok(Some(api)) = agent.account.access(agent.model.as_deref()) else { continue };
+            let mut agent = agent.clone();
+            agent.model = lock(&engine.logins.lacking_for).get(&route).cloned().unwrap_or(agent.model);
+            // This also tries a renewal again that failed.
+            let Ok(Some(api)) = access(&engine, &agent).await else { continue };
             if lock(&engine.logins.refused).get(&route) != Some(&api.upstream.credential) {
                 let _ = engine
                     .store

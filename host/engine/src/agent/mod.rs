@@ -121,6 +121,7 @@ async fn run_once(
         worker,
         agent,
         meter: Meter::resuming(counted.unwrap_or_default()),
+        resumes: errand.resume.is_some(),
         phase,
         reviewer,
         replies: launch.keep_stdin_open.then_some(replies),
@@ -135,7 +136,7 @@ async fn run_once(
         }
         () = async { finished.cancelled().await; tokio::time::sleep(LINGER).await } => None,
         halt = watch_for_deletion(workspace) => return Err(halt),
-        halt = probe.until_stuck(signs, confined) => match *signs.rebuff.borrow() {
+        halt = probe.until_stuck(signs, confined) => match signs.answers.borrow().rebuff {
             Some(Rebuff::Limited(_)) => None,
             _ => return Err(halt),
         },
@@ -150,15 +151,17 @@ async fn run_once(
         }
         Some(Exit::NotStarted(why)) => return Err(Halt::failed(FailureKind::AgentUnavailable, why)),
     };
-    let outcome = throttle::overrule(plugin.finish(code).await?, *signs.rebuff.borrow());
+    let answers = *signs.answers.borrow();
+    let outcome = throttle::overrule(plugin.finish(code).await?, answers);
+    if answers.accepted || matches!(outcome, Outcome::Success) {
+        logins::note_accepted(&worker.engine, agent);
+        listener.note_silence_on_usage().await?;
+    }
     Ok(judge(worker, chosen, outcome, code).await?.then(|| listener.last_words.finish()))
 }
 
 /// False if the CLI did not find the session.
 async fn judge(worker: &Worker, agent: &Chosen, outcome: Outcome, code: Option<u8>) -> Result<bool, Halt> {
-    if !matches!(outcome, Outcome::Auth(_)) {
-        logins::note_accepted(&worker.engine, &agent.config);
-    }
     Err(match outcome {
         Outcome::Success => return Ok(true),
         Outcome::HistoryLost => return Ok(false),

@@ -19,6 +19,9 @@ use crate::{
 /// A reset time that is already past must not cause a busy loop.
 const SHORTEST_OUTAGE: std::time::Duration = std::time::Duration::from_secs(1);
 
+/// No vendor's window is longer than a month.
+const LONGEST_OUTAGE: std::time::Duration = std::time::Duration::from_hours(32 * 24);
+
 /// An agent that can run now, with the member's model.
 pub struct Chosen {
     pub config: AgentConfig,
@@ -78,6 +81,7 @@ pub(super) async fn out_of_quota(
     resets_at: Option<Time>,
 ) -> Result<Halt, Halt> {
     let (now, usual) = (Utc::now(), worker.config.settings.pipeline_tuning.default_quota_failure_pause.0);
+    let resets_at = resets_at.filter(|at| *at < after(now, LONGEST_OUTAGE));
     let until = resets_at.filter(|at| *at > now).unwrap_or(after(now, usual)).max(after(now, SHORTEST_OUTAGE));
     let outage = Outage { member: agent.member(), message: worker.tidy(message), observed_at: now, resets_at, until };
     worker.heading(&format!("Agent {} is out of quota: {}", outage.member, outage.message));

@@ -8,14 +8,14 @@ use tokio::sync::{Notify, watch};
 #[derive(Clone, Default)]
 pub struct Seats {
     running: watch::Sender<HashMap<String, u32>>,
-    /// Wakes the dispatcher, when a route that has a cap has room again.
+    /// Wakes the dispatcher, for a route that has a cap, or has got one since the run began.
     pub freed: Arc<Notify>,
 }
 
 /// One run's place on a route, until this is dropped.
 pub struct Seat {
     pub member: Member,
-    is_capped: bool,
+
     seats: Seats,
 }
 
@@ -44,11 +44,7 @@ impl Seats {
             chosen.iter().for_each(|member| *count(running, member) += 1);
             false
         });
-        chosen.map(|member| Seat {
-            is_capped: fleet.settings.route_cap(&member.route).is_some(),
-            member,
-            seats: self.clone(),
-        })
+        chosen.map(|member| Seat { member, seats: self.clone() })
     }
 }
 
@@ -59,8 +55,6 @@ fn count<'a>(running: &'a mut HashMap<String, u32>, member: &Member) -> &'a mut 
 impl Drop for Seat {
     fn drop(&mut self) {
         self.seats.running.send_modify(|running| *count(running, &self.member) -= 1);
-        if self.is_capped {
-            self.seats.freed.notify_one();
-        }
+        self.seats.freed.notify_one();
     }
 }

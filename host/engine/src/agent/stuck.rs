@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use codeybox_gateway::Rebuff;
+use codeybox_gateway::Answers;
 use codeybox_model::{
     Halt,
     event::{Event, Stuck},
@@ -25,7 +25,7 @@ pub struct Signs {
     pub vitals: watch::Sender<Vitals>,
     pub bytes_received: std::sync::Arc<AtomicU64>,
     pub progress_events: AtomicU64,
-    pub rebuff: watch::Sender<Option<Rebuff>>,
+    pub answers: watch::Sender<Answers>,
 }
 
 pub struct Watch<'a> {

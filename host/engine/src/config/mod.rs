@@ -91,9 +91,17 @@ impl Config {
         self.routes_in_use().chain(set_up).collect()
     }
 
+    /// The masker, once it knows what the login files hold now. Their CLIs renew them at any time.
+    pub(crate) fn current_masker(&self) -> &Masker {
+        let accounts =
+            self.agents.values().map(|agent| &agent.account).filter(|account| account.login_file().is_some());
+        self.masker.learn(accounts.flat_map(|account| account.secrets()).collect());
+        &self.masker
+    }
+
     pub fn catalog(&self) -> Catalog<'_> {
         let agents = self.agents.keys().map(String::as_str).collect();
-        Catalog { settings: &self.settings, agents, masker: &self.masker }
+        Catalog { settings: &self.settings, agents, masker: self.current_masker() }
     }
 
     pub(crate) fn project(&self, id: &ProjectId) -> Result<&Project, Halt> {

@@ -88,7 +88,7 @@ pub async fn restore_history(worker: &Worker, workspace: &Workspace) -> Result<(
 pub async fn capture(worker: &Worker, workspace: &Workspace, turn: &Turn) -> Result<Edits, Halt> {
     let (item, start) = (worker.item(), turn.start.as_ref());
     let site = Site::of(&worker.engine, &worker.config, &item)?;
-    let captured = workspace.capture(&site.repository, start, &worker.config.masker).await?;
+    let captured = workspace.capture(&site.repository, start, worker.config.current_masker()).await?;
     crash::at(Point::Captured);
     let mut edits = Edits { commit: None, objection: captured.objection, no_action: captured.no_action };
     if let Some(tree) = captured.tree {

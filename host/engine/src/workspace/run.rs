@@ -73,8 +73,8 @@ impl Workspace {
         output: mpsc::Sender<(Source, String)>,
     ) -> Result<Ran, Halt> {
         let Job { mut command, activity, policy, api, signs } = job;
-        let rebuff = signs.map(|signs| signs.rebuff.clone()).unwrap_or_default();
-        let (pass, mut refusals) = self.engine.gateway.open(policy, api.map(|api| api.upstream.clone()), rebuff);
+        let answers = signs.map(|signs| signs.answers.clone()).unwrap_or_default();
+        let (pass, mut refusals) = self.engine.gateway.open(policy, api.map(|api| api.upstream.clone()), answers);
         let item = worker.item();
         let mut set = |name: &str, value: &str| command.env.push((name.into(), value.into()));
         PROXY_VARIABLES.iter().for_each(|name| set(name, GATEWAY_PLACEHOLDER));
@@ -109,7 +109,7 @@ impl Workspace {
                 record_refusal(worker, host, activity).await;
             }
         };
-        let masker = &worker.config.masker;
+        let masker = worker.config.current_masker();
         let (stdout, stderr) = (
             lines::forward(out, Source::Stdout, masker, output.clone()),
             lines::forward(err, Source::Stderr, masker, output),

@@ -71,7 +71,12 @@ impl Edit {
 
     /// `session` is the one that it resumes, if any.
     pub fn agent_runs(&mut self, prompt_revision: u32, session: Option<String>) {
-        self.with_turn(|turn| (turn.prompt_revision, turn.session, turn.finished) = (prompt_revision, session, false));
+        self.with_turn(|turn| {
+            if session.is_none() {
+                turn.counted.clear();
+            }
+            (turn.prompt_revision, turn.session, turn.finished) = (prompt_revision, session, false);
+        });
     }
 
     /// A control item has done its one thing.

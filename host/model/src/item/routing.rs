@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{Attachment, Edit, Failure, FailureKind, RetryFrom, WorkItem};
 use crate::{
     Phase, State, Time,
-    costs::{Tally, Tokens, Usage},
+    costs::{Tally, Tokens, UNREPORTED, Usage},
     event::Event,
     fleet::{Demand, Member, Unavailable},
     recovery::boundary,
@@ -185,20 +185,39 @@ impl Edit {
 
     /// `tokens` are new. `session` is all that is now counted of the turn's session, if this is a turn's.
     pub fn record_usage(&mut self, route: String, model: String, phase: Phase, tokens: Tokens, session: Option<Tally>) {
-        let iteration = match phase {
+        let used = Usage { route, model, phase, iteration: self.iteration_of(phase), tokens };
+        match self.item.usage.iter_mut().find(|line| Usage { tokens, ..(*line).clone() } == used) {
+            Some(line) => line.tokens.add(tokens),
+            None => self.item.usage.push(used.clone()),
+        }
+        self.item.usage.retain(|line| !line.tokens.is_zero() || line.model == UNREPORTED);
+        self.attach(Attachment::Usage(used));
+        session.into_iter().for_each(|session| self.with_turn(|turn| turn.counted = session));
+    }
+
+    pub fn record_unreported_usage(&mut self, route: String, phase: Phase) {
+        self.forget_unreported_usage(&route, phase);
+        let line = self.unreported(route, phase);
+        self.item.usage.push(line);
+    }
+
+    /// A later report covers the run that made none.
+    pub fn forget_unreported_usage(&mut self, route: &str, phase: Phase) {
+        let unreported = self.unreported(route.into(), phase);
+        self.item.usage.retain(|line| *line != unreported);
+    }
+
+    fn unreported(&self, route: String, phase: Phase) -> Usage {
+        Usage { route, model: UNREPORTED.into(), phase, iteration: self.iteration_of(phase), tokens: Tokens::default() }
+    }
+
+    fn iteration_of(&self, phase: Phase) -> u32 {
+        match phase {
             Phase::Planning => self.current_plan().map_or(0, |plan| plan.rounds) + 1,
             Phase::PlanReview => self.plan.as_ref().map_or(0, |plan| plan.rounds) + 1,
             Phase::Work => 1,
             Phase::Merge => self.audit.iterations.max(1),
             Phase::Rework | Phase::Audit => self.audit.iterations + 1,
-        };
-        let used = Usage { route, model, phase, iteration, tokens };
-        match self.item.usage.iter_mut().find(|line| Usage { tokens, ..(*line).clone() } == used) {
-            Some(line) => line.tokens.add(tokens),
-            None => self.item.usage.push(used.clone()),
         }
-        self.item.usage.retain(|line| !line.tokens.is_zero());
-        self.attach(Attachment::Usage(used));
-        session.into_iter().for_each(|session| self.with_turn(|turn| turn.counted = session));
     }
 }

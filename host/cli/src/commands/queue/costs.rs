@@ -32,7 +32,10 @@ pub async fn execute(client: &Client, Arguments { id, project }: Arguments, form
     let agent = |sum: &Value| row(format!("agent {} {}", route(sum), text(&sum["modelId"])), sum);
     let agents = costs["byAgent"].as_array().into_iter().flatten().map(agent);
     let rows = phases.chain(agents).chain([row("total".into(), &costs["totals"])]);
-    let unpriced = |model: &Value| format!("The model {} has no price; give it one under Prices.", text(model));
+    let unpriced = |model: &Value| match text(model) {
+        model if model == codeybox_model::costs::UNREPORTED => "An agent did not report its tokens.".into(),
+        model => format!("The model {model} has no price; give it one under Prices."),
+    };
     let standing = budget["pct"].as_f64().map(|percent| {
         format!(
             "{percent:.0}% of the monthly budget of ${} is spent ({}).",
