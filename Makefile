@@ -6,19 +6,25 @@ AGENT_CLIS := @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.4 @google/ge
 	@github/copilot@1.0.102
 NODE_PRESET := prettier@3.10.3 eslint@9.9.1
 PYTHON_PRESET := ruff==0.14.0 pytest==9.2.0
+SPRITES_SDK := sprites-py==0.7.2
 PYTHON_LINTERS := ruff==0.14.0 mypy==1.18.2
 
 # Tests that need root are reported as ignored for other users.
-AS_ROOT := $(if $(filter 0,$(shell id -u)),--include-ignored)
+IS_ROOT := $(filter 0,$(shell id -u))
 
-.PHONY: demo test lint bench soak install build-tools test-tools
+.PHONY: demo test test-incus lint bench soak install build-tools test-tools
 
 demo: build-tools
 	cargo build --locked --workspace
 	$(TARGET_DIR)/debug/codeybox demo
 
 test: test-tools
-	cargo test --locked --workspace --no-fail-fast -- $(AS_ROOT)
+	cargo test --locked --workspace --no-fail-fast -- $(if $(IS_ROOT),--include-ignored --skip real_incus)
+
+# Against an Incus daemon of its own, with containers.
+test-incus: test-tools
+	$(if $(IS_ROOT),scripts/install-incus,@echo "Incus needs root, so its tests are ignored.")
+	$(if $(IS_ROOT),scripts/with-incus) cargo test --locked --workspace --test outside -- real_incus $(if $(IS_ROOT),--ignored)
 
 lint: build-tools $(TOOLS)/lint/installed
 	rustup component add rustfmt clippy
@@ -54,7 +60,7 @@ $(TOOLS)/node_modules/installed: Makefile
 	touch $@
 
 $(TOOLS)/python/installed: $(TOOLS)/lint/installed
-	$(TOOLS)/lint/bin/pip install --quiet --upgrade --target $(TOOLS)/python $(PYTHON_PRESET)
+	$(TOOLS)/lint/bin/pip install --quiet --upgrade --target $(TOOLS)/python $(PYTHON_PRESET) $(SPRITES_SDK)
 	touch $@
 
 $(TOOLS)/lint/installed: Makefile

@@ -134,7 +134,9 @@ CREATE TABLE sandboxes (
     name     TEXT PRIMARY KEY,
     provider TEXT NOT NULL,
     -- Set, as JSON, once the sandbox is a finished warm checkout.
-    warm     TEXT
+    warm     TEXT,
+    -- Set, to a digest of what was installed, once the sandbox is a finished baseline.
+    baseline TEXT
 );
 
 CREATE TABLE idempotency (

@@ -17,6 +17,8 @@ mod edits;
 mod fleet;
 mod full_disk;
 mod github;
+mod guest_faults;
+mod guests;
 mod idempotency;
 mod interruptions;
 mod landing;

@@ -3,9 +3,9 @@
 pub use bindings::{
     codeybox::plugin::{
         host,
-        types::{Argument, Command, Error, Limits},
+        types::{Argument, Command, Error, Limits, Wait},
     },
-    exports::codeybox::plugin::provider::{ExecRequest, Guest as Provider, Health, Layout, Role},
+    exports::codeybox::plugin::provider::{ExecRequest, Guest as Provider, Health, Layout, Role, Transport, Websocket},
 };
 use serde::de::DeserializeOwned;
 
@@ -35,6 +35,23 @@ macro_rules! export_provider {
 /// The manifest's `settings`, as the operator filled them in.
 pub fn settings<T: DeserializeOwned>() -> Result<T, Error> {
     serde_json::from_str(&host::settings()).map_err(|error| Error::Invalid(error.to_string()))
+}
+
+/// Reads the JSON that `who` answered with.
+pub fn parse<T: DeserializeOwned>(who: &str, json: &str) -> Result<T, Error> {
+    serde_json::from_str(json)
+        .map_err(|error| Error::Unavailable(format!("{who} gave an answer that cannot be read: {error}")))
+}
+
+pub fn missing_is_success(result: Result<(), Error>) -> Result<(), Error> {
+    if let Err(Error::NotFound(_)) = result { Ok(()) } else { result }
+}
+
+impl Command {
+    pub fn new(program: &str, words: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let arguments = words.into_iter().map(|word| Argument::Text(word.as_ref().into())).collect();
+        Self { program: Some(program.into()), arguments, limits: None }
+    }
 }
 
 /// Sandboxes whose files are three directories on the host.

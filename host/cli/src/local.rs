@@ -81,7 +81,7 @@ impl Local {
             if ended {
                 return Ok(item);
             }
-            if item.state.is_parked() && item.waiting_for != shown_wait {
+            if (item.state.is_parked() || item.wake_at.is_some()) && item.waiting_for != shown_wait {
                 shown_wait = item.waiting_for;
                 terminal::remark(&format!(
                     "waiting for {}. Ctrl-C stops and keeps the edits",

@@ -8,7 +8,7 @@ use codeybox_model::{
     remote::Remote,
     settings::{Auditor, Project, default_agent},
 };
-use codeybox_runtime::{Command, Role, is_installed};
+use codeybox_runtime::{Command, Role, conformance, is_installed};
 
 use crate::{Engine, config::Config, pull_requests, workspace::Workspace};
 
@@ -33,13 +33,14 @@ struct Checks<'a> {
     done: Vec<Check>,
 }
 
-pub async fn run(engine: &Engine) -> Vec<Check> {
+/// `thorough` also runs the conformance suite on each provider.
+pub async fn run(engine: &Engine, thorough: bool) -> Vec<Check> {
     let config = engine.config();
     let mut checks = Checks { engine, config: &config, done: Vec::new() };
     checks.note("git", engine.git.check().await.map_err(Halt::from));
     let mut sandbox = None;
     for provider in &config.providers_in_use {
-        sandbox = sandbox.or(checks.sandbox(provider).await);
+        sandbox = sandbox.or(checks.sandbox(provider, thorough).await);
     }
     let projects = &config.settings.projects;
     for project in projects {
@@ -57,7 +58,7 @@ pub async fn run(engine: &Engine) -> Vec<Check> {
                 .for_each(|c| c.status = Status::Warning);
         }
     }
-    if checks.done.iter().all(|check| !check.subject.starts_with("agent ")) {
+    if projects.is_empty() && checks.done.iter().all(|check| !check.subject.starts_with("agent ")) {
         checks.agent(&default_agent(), sandbox.as_ref()).await;
     }
     checks.done
@@ -73,12 +74,16 @@ impl Checks<'_> {
         self.done.push(Check { status, subject: subject.into(), detail: self.config.masker.mask(detail).into() });
     }
 
-    /// An empty sandbox to look for programs in, if the provider works.
-    async fn sandbox(&mut self, provider: &str) -> Option<Workspace> {
+    /// An empty sandbox to look for programs in, if the provider works and shows it the host's.
+    async fn sandbox(&mut self, provider: &str, thorough: bool) -> Option<Workspace> {
         let subject = format!("sandbox provider {provider}");
         let start = async {
             let provider = self.engine.provider(self.config, provider)?;
-            Ok((self.engine.health(&provider).await?, Workspace::create(self.engine, &provider, None).await?))
+            let health = self.engine.probe(&provider).await?;
+            let workspace = Workspace::create(self.engine, &provider, None).await?;
+            let command = Command::new(Role::Untrusted, ["/bin/sh", "-c", ":"].map(Into::into).into());
+            workspace.script("run a command", command, tokio::io::empty(), tokio::io::sink()).await?;
+            Ok((health, workspace))
         };
         let (health, workspace) = match start.await {
             Ok(started) => started,
@@ -87,12 +92,19 @@ impl Checks<'_> {
                 return None;
             }
         };
-        let network =
-            if health.confines_network { "; sandboxes start, and their only network is the gateway" } else { "" };
-        self.note(&subject, Ok(format!("{}{network}", health.description)));
+        let network = health.confines_network.then(|| "sandboxes start, and their only network is the gateway".into());
+        let facts = Vec::from_iter([health.description].into_iter().chain(health.enforces).chain(network));
+        self.note(&subject, Ok(facts.join("; ")));
         let warning = |detail| Check { status: Status::Warning, subject: subject.clone(), detail };
         self.done.extend(health.warnings.into_iter().map(warning));
-        Some(workspace)
+        let provider = workspace.provider();
+        if thorough {
+            for (name, finding) in conformance::check(provider, self.engine.owner_at(provider)).await {
+                let failed = |why| Halt::failed(FailureKind::Infrastructure, format!("{name}: {why}"));
+                self.note(&subject, finding.map(|()| name.into()).map_err(failed));
+            }
+        }
+        (!provider.makes_guests()).then_some(workspace)
     }
 
     async fn project(&mut self, project: &Project, sandbox: Option<&Workspace>) {
@@ -183,7 +195,9 @@ impl Checks<'_> {
             };
             let program = launch.argv.first().map_or("", String::as_str);
             match sandbox.filter(|_| is_installed(program)) {
-                Some(sandbox) => Ok(Some(format!("runs {}", find(sandbox, program, agent.not_found(program)).await?))),
+                Some(sandbox) => {
+                    Ok(Some(format!("runs {}", find(sandbox, program, agent.not_found(program, false)).await?)))
+                }
                 None => Ok(None),
             }
         };

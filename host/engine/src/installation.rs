@@ -22,6 +22,8 @@ pub struct Installation {
     pub database: PathBuf,
     pub repositories: PathBuf,
     pub process: ProcessIdentity,
+    /// Marks this installation's guests. It is random, because other machines, with the same paths, may share a server.
+    pub guest_owner: u64,
     _locks: Vec<File>,
 }
 
@@ -54,7 +56,17 @@ impl Installation {
         let digest = Sha256::digest(directory.as_os_str().as_encoded_bytes());
         let installation = digest.iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte));
         let process = identify(installation).map_err(|error| format!("cannot read /proc: {error}"))?;
-        Ok(Self { directory, database, repositories, process, _locks: locks })
+        let file = directory.join("guest-owner");
+        let guest_owner =
+            fs::read_to_string(&file).ok().and_then(|text| text.trim().parse().ok()).unwrap_or_else(|| {
+                let fresh = uuid::Uuid::new_v4().as_u64_pair().1;
+                // Without the file, guests that the database has forgotten are left alone, and that is all.
+                let _ = fs::write(&file, fresh.to_string());
+                fresh
+            });
+        // A copy of the directory is another installation here too.
+        let guest_owner = guest_owner ^ installation;
+        Ok(Self { directory, database, repositories, process, guest_owner, _locks: locks })
     }
 
     /// Marks this installation's processes, control groups and sandboxes. It comes from the directory's path, so a

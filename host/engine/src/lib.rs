@@ -38,6 +38,7 @@ use codeybox_model::{
     Halt, ItemId, State, Time, WorkItem, WorkerId, admission::Capacity, after, event::Event, item::Work, pause::Scope,
     settings::Settings,
 };
+pub use codeybox_runtime::Health;
 use codeybox_runtime::{OWNER_VARIABLE, Runtime};
 use codeybox_store::Store;
 use tokio::sync::{Notify, watch};
@@ -178,10 +179,18 @@ impl Engine {
             () = grace => {}
         }
         self.pool.interrupt_all(&Halt::Shutdown);
-        if tokio::time::timeout(CHECKPOINT_BUDGET, self.pool.emptied()).await.is_err() {
+        let config = self.config();
+        let has_guests = config.providers_in_use.iter().any(|key| config.providers[key].makes_guests());
+        let teardown = if has_guests { config.settings.shutdown.teardown_budget() } else { Duration::ZERO };
+        let deadline = tokio::time::Instant::now() + CHECKPOINT_BUDGET + teardown;
+        if tokio::time::timeout_at(deadline, self.pool.emptied()).await.is_err() {
             tracing::warn!("some turns were not checkpointed in time; their sandboxes are kept for the next start");
         }
-        let _ = tokio::time::timeout(CLEANUP_BUDGET, self.workspaces.close()).await;
+        let _ = tokio::time::timeout(
+            CLEANUP_BUDGET.max(teardown.min(config.settings.shutdown.sandbox_teardown_timeout.0)),
+            self.workspaces.close(),
+        )
+        .await;
     }
 
     /// Destroys every sandbox, warm checkouts too, so that the state directory can simply be deleted.
@@ -213,6 +222,16 @@ impl Engine {
 
     pub fn last_spawn_at(&self) -> Option<Time> {
         self.pool.last_spawn_at()
+    }
+
+    /// What each provider that members name enforces, by its key, or why it does not work.
+    pub async fn provider_health(&self) -> Vec<(String, Result<Health, String>)> {
+        let config = self.config();
+        let probe = async |key: &String| {
+            let found = self.probe(&self.runtime.provider(&config.providers[key])).await;
+            (key.clone(), found.map_err(|error| config.masker.mask(&error.to_string()).into_owned()))
+        };
+        futures_util::future::join_all(config.providers_in_use.iter().map(probe)).await
     }
 
     pub fn member_use(&self, member: &str) -> MemberUse {

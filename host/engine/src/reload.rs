@@ -44,7 +44,7 @@ impl Engine {
                 self.log_changes(&old, &new);
                 self.config.send_replace(Arc::new(new));
                 self.apply_limits();
-                self.workspaces.forget_health();
+                self.workspaces.health.forget();
                 self.restore_routes("a reload").await;
                 self.reloaded.notify_one();
                 *lock(&self.config_status) = ConfigStatus { restart_required, ..ConfigStatus::fresh() };

@@ -43,6 +43,8 @@ pub struct Worker {
     pub lane: Mutex<Option<OwnedMutexGuard<()>>>,
     /// The permit of the turn's sandbox, which must outlast a phase that is dropped.
     pub permit: Mutex<Option<Arc<Permit>>>,
+    /// Of the sandbox that it last asked for.
+    pub provider: Mutex<Option<codeybox_runtime::Provider>>,
     /// Reserved at dispatch, until the first run of an agent takes it.
     pub seat: Mutex<Option<Seat>>,
     /// An interruption waits while this is held.
@@ -60,6 +62,7 @@ impl Worker {
             config: engine.config(),
             lane: Mutex::default(),
             permit: Mutex::default(),
+            provider: Mutex::default(),
             seat: Mutex::new(seat),
             uninterruptible: Default::default(),
             log: Mutex::new(engine.logs.writer(item.id)),
@@ -190,7 +193,8 @@ impl Worker {
 
     /// The one path for a phase that did not complete: fence, capture, record, destroy.
     async fn settle(&self, halt: Halt) {
-        let mut halt = self.blame_full_disk(halt);
+        let provider = lock(&self.provider).take();
+        let mut halt = self.engine.blame_provider(provider, self.blame_full_disk(halt)).await;
         self.engine.installation.adjust_ballast();
         // An empty write, because one that the dropped phase had already sent may have changed the item.
         if halt == Halt::Fenced || self.commit(|_| {}).await == Err(Halt::Fenced) {
@@ -199,8 +203,13 @@ impl Worker {
         if matches!(halt, Halt::Stuck { .. }) {
             tracing::warn!("agent.killed_by_stuck_probe");
         }
-        if let Err(trouble) = phases::save_edits(self).await {
-            let reason = self.config.masker.mask(trouble.message().unwrap_or_default()).into_owned();
+        if let Err(trouble) = phases::save_edits(self, halt == Halt::Shutdown).await {
+            let why = if let Halt::Postponed { what, .. } = &trouble {
+                &format!("waiting for {what}")
+            } else {
+                trouble.message().unwrap_or_default()
+            };
+            let reason = self.config.masker.mask(why).into_owned();
             tracing::warn!(?reason, "the agent's edits could not be captured, so their sandbox is kept");
             let _ = self.commit(|edit| edit.capture_failed(reason)).await;
         }

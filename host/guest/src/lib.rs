@@ -4,6 +4,7 @@
 //! its three streams, its exit status and its network connections all travel on that one [`link`].
 
 pub mod link;
+pub mod machine;
 
 use std::{path::PathBuf, time::Duration};
 

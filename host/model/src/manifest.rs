@@ -55,6 +55,10 @@ pub struct ProviderNeeds {
     /// The host programs that it may start.
     #[serde(default)]
     pub programs: Vec<String>,
+    /// The service's variables that those programs get.
+    #[serde(default)]
+    pub environment: Vec<String>,
+    pub api: Option<ProviderApi>,
     /// Whether it keeps files in a private directory.
     #[serde(default)]
     pub storage: bool,
@@ -63,12 +67,22 @@ pub struct ProviderNeeds {
     pub unprivileged: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+/// An HTTP API that takes a bearer token.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ProviderApi {
+    pub url: url::Url,
+    /// The service's variables that may hold the token.
+    pub from: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Isolation {
     None,
     Namespaces,
-    VirtualMachine,
+    /// A virtual machine or a container, with programs of its own.
+    Guest,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]

@@ -35,7 +35,7 @@ pub fn eligible(members: &[SandboxMember], needs: &Needs) -> Result<Vec<String>,
         needs.capabilities.iter().all(|wanted| lists(&member.capabilities, wanted))
             && needs.network_profiles.iter().all(|profile| allows(&member.network_profiles, profile))
             && needs.agent.is_none_or(|route| allows(credentials, route) || allows(credentials, split_route(route).0))
-            && needs.provider.is_none_or(|provider| provider.eq_ignore_ascii_case(&member.provider_kind))
+            && needs.provider.is_none_or(|provider| provider.eq_ignore_ascii_case(&member.provider()))
     };
     let mut found: Vec<_> = members.iter().filter(covers).collect();
     found.sort_by_key(|member| Reverse(member.preference_score));

@@ -18,7 +18,7 @@ pub use process::{
     Signal, Streams,
     toolchains::{find_program, is_installed},
 };
-pub use provider::{Command, Health, Layout, Provider, Role, Sandbox};
+pub use provider::{Api, Command, Health, Layout, Provider, ProviderSetup, Role, Sandbox, conformance};
 
 use crate::{instance::Wasm, process::Launcher, provider::Fences};
 
@@ -33,6 +33,9 @@ pub enum Error {
     /// It may work later.
     #[error("{0}")]
     Unavailable(String),
+    /// A limit was reached, and frees up after this long.
+    #[error("{0}")]
+    Busy(String, std::time::Duration),
     /// It will not work until the operator changes something.
     #[error("{0}")]
     Invalid(String),
@@ -47,9 +50,19 @@ impl From<Error> for Halt {
     fn from(error: Error) -> Self {
         match error {
             Error::NotFound(message) | Error::Unavailable(message) => Self::Transient(message),
+            Error::Busy(message, wait) => Self::Postponed {
+                what: format!("room at the sandbox provider ({message})"),
+                until: codeybox_model::after(chrono::Utc::now(), wait),
+            },
             Error::Invalid(message) => Self::failed(FailureKind::Configuration, message),
             Error::Plugin(message) => Self::failed(FailureKind::Infrastructure, message),
         }
+    }
+}
+
+impl From<Error> for String {
+    fn from(error: Error) -> Self {
+        error.to_string()
     }
 }
 
@@ -73,6 +86,8 @@ struct Shared {
     launcher: Launcher,
     fences: Fences,
     options: Options,
+    /// Tells this build's helper from another's in a guest.
+    helper_version: std::sync::OnceLock<String>,
 }
 
 impl Runtime {
@@ -82,6 +97,7 @@ impl Runtime {
             wasm: Wasm::new()?,
             launcher: Launcher::new(&options)?,
             fences: Fences::default(),
+            helper_version: Default::default(),
             options,
         })))
     }

@@ -14,6 +14,7 @@ use crate::{
 pub struct SandboxRow {
     pub sandbox: SandboxRef,
     pub warm: Option<WarmRecord>,
+    pub baseline: Option<String>,
 }
 
 /// What a warm checkout holds.
@@ -33,8 +34,12 @@ pub struct WarmRecord {
 
 impl View<'_> {
     pub fn sandboxes(&self) -> Result<Vec<SandboxRow>> {
-        self.sql.all("SELECT provider, name, warm FROM sandboxes", [], |row| {
-            Ok(SandboxRow { sandbox: SandboxRef { provider: row.text(0)?, name: row.text(1)? }, warm: row.json(2)? })
+        self.sql.all("SELECT provider, name, warm, baseline FROM sandboxes", [], |row| {
+            Ok(SandboxRow {
+                sandbox: SandboxRef { provider: row.text(0)?, name: row.text(1)? },
+                warm: row.json(2)?,
+                baseline: row.json(3)?,
+            })
         })
     }
 
@@ -50,9 +55,15 @@ impl Transaction<'_> {
         self.sql.execute("INSERT INTO sandboxes (name, provider) VALUES (?1, ?2)", params).map(drop)
     }
 
-    /// None takes the mark away, which must happen before a warm checkout's files start to go.
+    pub fn mark_baseline(&mut self, name: &SandboxName, recipe: &str) -> Result<()> {
+        self.sql.execute("UPDATE sandboxes SET baseline = ?2 WHERE name = ?1", [text(name), json(&recipe)?]).map(drop)
+    }
+
+    /// None takes either mark away, which must happen before a sandbox's files start to go.
     pub fn mark_warm(&mut self, name: &SandboxName, warm: Option<&WarmRecord>) -> Result<()> {
-        self.sql.execute("UPDATE sandboxes SET warm = ?2 WHERE name = ?1", [text(name), json(&warm)?]).map(drop)
+        self.sql
+            .execute("UPDATE sandboxes SET warm = ?2, baseline = NULL WHERE name = ?1", [text(name), json(&warm)?])
+            .map(drop)
     }
 
     pub fn forget_sandbox(&mut self, name: &SandboxName) -> Result<()> {

@@ -3,6 +3,7 @@
 
 mod crashes;
 mod github;
+mod guests;
 mod servers;
 mod service;
 mod world;
@@ -14,6 +15,7 @@ use std::{
 };
 
 pub use github::*;
+pub use guests::*;
 pub use serde_json::{Value, json};
 pub use servers::*;
 pub use service::*;

@@ -24,6 +24,11 @@ impl Server {
         Self { child, url }
     }
 
+    /// One whose address is known beforehand.
+    pub fn of(command: &mut Command) -> Self {
+        Self { child: command.spawn().unwrap(), url: String::new() }
+    }
+
     /// Serves the directory `name`, and logs to `name.log`. Sandboxes reach 127.0.0.1 through a forwarded port, and
     /// any other loopback address through the proxy.
     pub fn files(world: &World, address: &str, name: &str) -> Self {

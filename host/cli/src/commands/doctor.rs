@@ -11,6 +11,9 @@ use crate::{local::Local, sources::ConfigFile, terminal};
 pub struct Arguments {
     #[command(flatten)]
     config: ConfigFile,
+    /// Also run the conformance suite on each sandbox provider, which can take minutes
+    #[arg(long)]
+    thorough: bool,
 }
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
@@ -19,7 +22,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     let detail =
         file.path.map_or("none; `codeybox init` writes one".into(), |path| format!("{} is valid", path.display()));
     let mut found = vec![Check { status: Status::Ok, subject: "config".into(), detail }];
-    found.extend(checks::run(&local.engine).await);
+    found.extend(checks::run(&local.engine, arguments.thorough).await);
     local.close().await;
 
     for Check { status, subject, detail } in &found {

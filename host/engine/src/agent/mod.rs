@@ -135,7 +135,7 @@ async fn run_once(
             Some(ran?.0.exit)
         }
         () = async { finished.cancelled().await; tokio::time::sleep(LINGER).await } => None,
-        halt = watch_for_deletion(workspace) => return Err(halt),
+        halt = watch_for_deletion(workspace), if !workspace.provider().makes_guests() => return Err(halt),
         halt = probe.until_stuck(signs, confined) => match signs.answers.borrow().rebuff {
             Some(Rebuff::Limited(_)) => None,
             _ => return Err(halt),
@@ -147,7 +147,10 @@ async fn run_once(
         None => None,
         Some(Exit::Code(code)) => Some(code),
         Some(Exit::ProgramNotFound) => {
-            return Err(Halt::failed(FailureKind::AgentUnavailable, agent.not_found(&program)));
+            return Err(Halt::failed(
+                FailureKind::AgentUnavailable,
+                agent.not_found(&program, workspace.provider().makes_guests()),
+            ));
         }
         Some(Exit::NotStarted(why)) => return Err(Halt::failed(FailureKind::AgentUnavailable, why)),
     };
@@ -204,10 +207,11 @@ impl AgentConfig {
         }
     }
 
-    pub fn not_found(&self, program: &str) -> String {
+    pub fn not_found(&self, program: &str, in_guest: bool) -> String {
+        let place = if in_guest { "in Guests.Provision, or by an entry under Agents" } else { "on the service's PATH" };
         let install = self.needs.install.as_ref().map(|command| format!(" with `{command}`")).unwrap_or_default();
         format!(
-            "the program {program} of agent {} was not found in the sandbox; install it{install} on the service's PATH, \
+            "the program {program} of agent {} was not found in the sandbox; install it{install} {place}, \
              and if it is a script, its interpreter too",
             self.name
         )

@@ -3,6 +3,7 @@
 mod account;
 mod agents;
 mod projects;
+mod providers;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,7 +14,6 @@ pub(crate) use account::ApiAccess;
 pub(crate) use agents::AgentConfig;
 use codeybox_model::{
     FailureKind, Halt, ProjectId,
-    manifest::{Isolation, Kind, ProviderNeeds},
     request::Catalog,
     secrets::{Masker, Secret},
     settings::{Project, Settings, named},
@@ -29,17 +29,12 @@ pub struct Config {
     pub settings: Arc<Settings>,
     pub masker: Masker,
     pub(crate) agents: BTreeMap<String, AgentConfig>,
-    pub(crate) providers: BTreeMap<String, ProviderConfig>,
+    pub plugins: BTreeMap<String, Plugin>,
+    pub(crate) providers: providers::Providers,
     /// The providers that new sandboxes come from.
     pub(crate) providers_in_use: BTreeSet<String>,
     /// The upstreams of the projects that push, with their tokens.
     pub(crate) upstreams: BTreeMap<ProjectId, UpstreamConfig>,
-}
-
-pub(crate) struct ProviderConfig {
-    pub plugin: Plugin,
-    pub needs: ProviderNeeds,
-    pub settings: String,
 }
 
 impl Config {
@@ -51,7 +46,9 @@ impl Config {
         mut secrets: Vec<Secret>,
     ) -> Result<Self, String> {
         let plugins = enabled_plugins(&settings, bundled)?;
-        let (providers, providers_in_use) = providers(&settings, &plugins)?;
+        let providers = providers::all(&settings, &plugins, environment)?;
+        let providers_in_use = providers::in_use(&settings, &providers)?;
+        secrets.extend(providers.values().filter_map(|provider| provider.api.as_ref()?.token.clone().ok()));
         let agents = agents::all(&settings, &plugins, environment)?;
         let mut upstreams = BTreeMap::new();
         for (index, project) in settings.projects.iter().enumerate() {
@@ -69,6 +66,7 @@ impl Config {
             masker: Masker::new(&secrets)?,
             settings: settings.into(),
             agents,
+            plugins,
             providers,
             providers_in_use,
             upstreams,
@@ -151,37 +149,4 @@ fn enabled_plugins(settings: &Settings, bundled: &[&'static [u8]]) -> Result<BTr
 
 fn plugin_config(settings: &Settings, id: &str) -> Map<String, Value> {
     named(&settings.plugins, id).map(|(_, entry)| entry.config.clone()).unwrap_or_default()
-}
-
-/// Every provider that can be used, since old sandboxes may be of any, and the ids of those that members name.
-fn providers(
-    settings: &Settings,
-    plugins: &BTreeMap<String, Plugin>,
-) -> Result<(BTreeMap<String, ProviderConfig>, BTreeSet<String>), String> {
-    let (mut providers, members) = (BTreeMap::new(), settings.sandbox_members());
-    for (id, plugin) in plugins {
-        let Kind::Provider(needs) = &plugin.manifest().kind else { continue };
-        let given = plugin_config(settings, id);
-        if plugin.manifest().is_satisfied_by(&given)
-            || members.iter().any(|member| member.provider_kind.eq_ignore_ascii_case(id))
-        {
-            let settings = plugin.manifest().configure(&given, &format!("CodeyBox.Plugins.{id}.Config"))?.to_string();
-            providers.insert(id.clone(), ProviderConfig { plugin: plugin.clone(), needs: needs.clone(), settings });
-        }
-    }
-    let key = if settings.sandbox_classes.is_empty() { "CodeyBox.SandboxProvider" } else { "CodeyBox.SandboxClasses" };
-    let check = |kind: &str| match named(&providers, kind) {
-        None => Err(format!("{key}: {}", no_such("enabled provider", kind, providers.keys()))),
-        Some((id, provider))
-            if provider.needs.isolation == Isolation::None && !settings.dangerously_allow_process_sandbox =>
-        {
-            Err(format!(
-                "{key}: '{id}' isolates nothing, so an agent could do all that this user can. \
-             Choose another provider, or set DangerouslyAllowProcessSandbox to true"
-            ))
-        }
-        Some((id, _)) => Ok(id.clone()),
-    };
-    let in_use = members.iter().map(|member| check(&member.provider_kind)).collect::<Result<_, _>>()?;
-    Ok((providers, in_use))
 }

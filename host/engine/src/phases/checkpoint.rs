@@ -7,6 +7,7 @@ use codeybox_model::{
     Edit, Halt, ItemId,
     event::Event,
     item::{Edits, SandboxRef, Turn},
+    settings::Teardown,
 };
 use codeybox_runtime::Error;
 
@@ -23,21 +24,39 @@ pub fn kept_ref(item: ItemId, name: impl Display) -> String {
     format!("refs/codeybox/kept/{item}/{name}")
 }
 
-/// Checkpoints the item's turn and destroys its sandbox, if it has one. On an error the sandbox stays.
-pub async fn save_edits(worker: &Worker) -> Result<(), Halt> {
+/// Checkpoints the item's turn and destroys its sandbox, if it has one. On an error the sandbox stays, and at shutdown
+/// a guest may, since it is costly to make again. A guest that stays is stopped.
+pub async fn save_edits(worker: &Worker, shutting_down: bool) -> Result<(), Halt> {
     let Some(turn @ Turn { sandbox: Some(sandbox), .. }) = &worker.item().turn else { return Ok(()) };
-    if let Some(workspace) = reopen(worker, sandbox).await? {
-        save(worker, &workspace, turn).await?;
-        worker.commit(Edit::forget_sandbox).await?;
-        workspace.discard();
+    let Some(workspace) = reopen(worker, sandbox).await? else { return Ok(()) };
+    let saved = save(worker, &workspace, turn).await;
+    // Read now, so that it can be changed just before a shutdown.
+    let mode = worker.engine.config().settings.shutdown.sandbox_teardown_mode;
+    let is_spared = shutting_down && mode != Teardown::Dispose && workspace.provider().makes_guests();
+    match &saved {
+        Ok(()) if !is_spared => {
+            worker.commit(Edit::forget_sandbox).await?;
+            workspace.discard();
+        }
+        // It is another worker's by now.
+        Err(Halt::Fenced) => {}
+        _ => {
+            if let Err(halt) = workspace.stop(shutting_down && mode == Teardown::Suspend).await {
+                tracing::warn!(sandbox = %sandbox.name, error = ?halt.message(), "the guest could not be stopped");
+            }
+        }
     }
-    Ok(())
+    saved
 }
 
 /// None if the sandbox is gone, which is then recorded on the item.
 pub async fn reopen(worker: &Worker, sandbox: &SandboxRef) -> Result<Option<Workspace>, Halt> {
     let mut workspace = Workspace::reopen(&worker.engine, &worker.engine.config(), sandbox)?;
     workspace.permit = lock(&worker.permit).take();
+    *lock(&worker.provider) = Some(workspace.provider().clone());
+    if workspace.provider().makes_guests() {
+        worker.engine.health(workspace.provider()).await?;
+    }
     match workspace.layout().await {
         Err(Error::NotFound(cause)) => {
             worker.commit(move |edit| edit.lose_sandbox(&cause)).await?;

@@ -49,11 +49,11 @@ pub async fn run(worker: &Worker, item: WorkItem) -> Result<(), Halt> {
 pub async fn put_in_order(worker: &Worker) -> Result<(), Halt> {
     let item = worker.item();
     if !item.state.is_active() {
-        save_edits(worker).await?;
+        save_edits(worker, false).await?;
         return worker.commit(Edit::release).await;
     }
     if item.turn.is_some() && item.current_turn().is_none() {
-        save_edits(worker).await?;
+        save_edits(worker, false).await?;
         worker.commit(Edit::drop_turn).await?;
     }
     // Merging and pushing ask this themselves. Before them, it saves paying an agent for work that has landed.

@@ -1,7 +1,7 @@
 //! Queued → Planning or Working, and PlanApproved → Working.
 //! Whatever can be found wrong before an agent is paid for is found here.
 
-use codeybox_model::{FailureKind, Halt, State, TurnId, WorkItem, manifest::Isolation, settings::Auditor};
+use codeybox_model::{FailureKind, Halt, State, TurnId, WorkItem, settings::Auditor};
 use codeybox_runtime::{find_program, is_installed};
 
 use crate::{
@@ -50,11 +50,11 @@ pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem) -> Result<(),
 /// Where sandboxes run this machine's programs, a gate that is missing can be known before the agent's turn.
 fn require_tools(worker: &Worker, site: &Site, auditors: &[Auditor]) -> Result<(), Halt> {
     let mut providers = worker.config.providers_in_use.iter().filter_map(|id| worker.config.providers.get(id));
-    if providers.any(|provider| provider.needs.isolation == Isolation::VirtualMachine) {
+    if providers.any(|provider| provider.makes_guests()) {
         return Ok(());
     }
     let gates = auditors.iter().filter_map(Auditor::as_gate).chain(site.settings.upstream.verification());
     let mut gates = gates.map(|(name, argv)| (name, argv.program()));
     let missing = gates.find(|(_, program)| is_installed(program) && find_program(program).is_none());
-    missing.map_or(Ok(()), |(name, program)| Err(missing_tool(name, program)))
+    missing.map_or(Ok(()), |(name, program)| Err(missing_tool(name, program, false)))
 }

@@ -56,7 +56,7 @@ pub async fn run(worker: &Worker, site: &Site<'_>, item: WorkItem, kind: TurnKin
         Some(mut workspace) => {
             let provider = turn.sandbox.as_ref().map(|sandbox| sandbox.provider.as_str());
             if placement::members(&worker.config.settings, site.settings, &item, purpose, provider).is_err() {
-                return checkpoint::save_edits(worker).await;
+                return checkpoint::save_edits(worker, false).await;
             }
             workspace.permit = Some(placement::place(worker, site.settings, purpose, provider).await?.0);
             workspace.unlock().await?;

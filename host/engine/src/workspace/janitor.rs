@@ -13,11 +13,21 @@ pub async fn sweep(engine: &Engine) -> Result<usize, Halt> {
     let rows = engine.store.read(|view| view.sandboxes()).await?;
     let mut suspects: HashMap<_, _> = rows.into_iter().map(|row| (row.sandbox.name, row.sandbox.provider)).collect();
     // The provider is asked too, in case the database is older than the sandboxes, as after a restore.
-    for provider in &config.providers_in_use {
-        let listed = engine.provider(&config, provider)?.list().await?;
-        let ours = listed.into_iter().filter(|name| name.belongs_to(engine.installation.owner()));
-        suspects.extend(ours.map(|name| (name, provider.clone())));
+    let mut silent = Vec::new();
+    for key in &config.providers_in_use {
+        let provider = engine.provider(&config, key)?;
+        match provider.list().await {
+            Ok(listed) => {
+                let ours = listed.into_iter().filter(|name| name.belongs_to(engine.owner_at(&provider)));
+                ours.for_each(|name| _ = suspects.entry(name).or_insert(key.clone()));
+            }
+            Err(error) => {
+                tracing::warn!(provider = key, error = ?error.to_string(), "cannot look for leaked sandboxes");
+                silent.push(key);
+            }
+        }
     }
+    suspects.retain(|_, provider| !silent.contains(&&*provider));
 
     // In this order, because a sandbox passes from this process to an item's record, and is in both meanwhile.
     let live = lock(&engine.workspaces.live).clone();

@@ -1,6 +1,8 @@
 //! A sandbox's whole life: record its name, create, load, run, capture, destroy. Nothing else sequences these.
 
+mod baseline;
 mod checkout;
+mod health;
 mod home;
 mod janitor;
 mod lines;
@@ -10,7 +12,7 @@ mod run;
 mod warm;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
@@ -20,7 +22,7 @@ use std::{
 
 use codeybox_git::Submodule;
 use codeybox_model::{FailureKind, Halt, ObjectId, SandboxName, item::SandboxRef, settings::named};
-use codeybox_runtime::{Command, Exit, Health, Layout, Provider, Sandbox, Streams};
+use codeybox_runtime::{Command, Error, Exit, Layout, Provider, Sandbox, Streams};
 pub use janitor::sweep;
 pub use placement::Purpose;
 pub use prepare::{Prepared, Target, prepare};
@@ -44,8 +46,8 @@ const MAX_COMPLAINT_BYTES: u64 = 2000;
 pub struct Workspaces {
     /// The sandboxes that something in this process answers for.
     live: Mutex<HashSet<SandboxName>>,
-    /// Only good news is kept, so a provider that was mended is noticed.
-    health: Mutex<HashMap<String, Arc<tokio::sync::OnceCell<Health>>>>,
+    pub health: health::Findings,
+    baselines: baseline::Baselines,
     shelf: warm::Shelf,
     background: TaskTracker,
     /// Wakes the janitor.
@@ -54,8 +56,8 @@ pub struct Workspaces {
 
 impl Workspaces {
     pub fn new(keep_spares: bool) -> Self {
-        let (live, health, background, disowned) = Default::default();
-        Self { live, health, shelf: warm::Shelf::new(keep_spares), background, disowned }
+        let (live, health, baselines, background, disowned) = Default::default();
+        Self { live, health, baselines, shelf: warm::Shelf::new(keep_spares), background, disowned }
     }
 
     /// Gives up the spare copies, and waits for all that is being destroyed.
@@ -65,12 +67,9 @@ impl Workspaces {
         self.background.wait().await;
     }
 
-    pub fn forget_health(&self) {
-        lock(&self.health).clear();
-    }
-
     pub async fn discard_all(&self) {
         self.shelf.clear();
+        self.baselines.clear();
         self.close().await;
     }
 }
@@ -78,12 +77,12 @@ impl Workspaces {
 impl Engine {
     pub(crate) fn provider(&self, config: &Config, id: &str) -> Result<Provider, Halt> {
         let (_, provider) = named(&config.providers, id).ok_or_else(|| no_longer_configured("provider", id))?;
-        Ok(self.runtime.provider(&provider.plugin, &provider.needs, provider.settings.clone()))
+        Ok(self.runtime.provider(provider))
     }
 
-    pub(crate) async fn health(&self, provider: &Provider) -> Result<Health, Halt> {
-        let known = lock(&self.workspaces.health).entry(provider.id().into()).or_default().clone();
-        Ok(known.get_or_try_init(|| provider.probe()).await?.clone())
+    /// What the names of this installation's sandboxes there begin with.
+    pub(crate) fn owner_at(&self, provider: &Provider) -> u64 {
+        if provider.makes_guests() { self.installation.guest_owner } else { self.installation.owner() }
     }
 }
 
@@ -111,7 +110,7 @@ impl Workspace {
 
     /// An empty sandbox, or a private copy of `source`.
     pub async fn create(engine: &Engine, provider: &Provider, source: Option<&Self>) -> Result<Self, Halt> {
-        let mut workspace = Self::adopt(engine, provider.sandbox(SandboxName::random(engine.installation.owner())));
+        let mut workspace = Self::adopt(engine, provider.sandbox(SandboxName::random(engine.owner_at(provider))));
         let sandbox = workspace.reference();
         engine.store.write(move |transaction| transaction.record_sandbox(&sandbox)).await?;
         crash::at(Point::SandboxRecorded);
@@ -144,12 +143,28 @@ impl Workspace {
         self.sandbox.layout().await
     }
 
+    /// A provider of guests that cannot say is no reason to build one anew.
+    async fn exists(&self) -> Result<bool, Halt> {
+        match self.layout().await {
+            Err(error) if self.provider().makes_guests() && !matches!(error, Error::NotFound(_)) => Err(error.into()),
+            found => Ok(found.is_ok()),
+        }
+    }
+
+    /// For a guest that will lie idle. The next command starts it again.
+    pub async fn stop(&self, suspend: bool) -> Result<(), Halt> {
+        if self.provider().makes_guests() {
+            self.sandbox.stop(suspend).await?;
+        }
+        Ok(())
+    }
+
     pub fn provider(&self) -> &Provider {
         self.sandbox.provider()
     }
 
     fn reference(&self) -> SandboxRef {
-        SandboxRef { provider: self.provider().id().into(), name: self.sandbox.name().clone() }
+        SandboxRef { provider: self.provider().key.clone(), name: self.sandbox.name().clone() }
     }
 
     /// Runs a command of our own, with no network. `what` completes "cannot …".

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use codeybox_model::{
-    FailureKind, Halt, Phase, WorkItem,
+    FailureKind, Halt, Phase, WorkItem, after,
     placement::{self, Needs},
     settings::{Activity, NetworkProfiles, Project, Settings},
 };
 use codeybox_runtime::Provider;
 
-use crate::{agent::Chosen, pool::Permit, worker::Worker};
+use crate::{Engine, agent::Chosen, lock, pool::Permit, worker::Worker};
 
 /// What a sandbox is for.
 #[derive(Clone, Copy)]
@@ -63,12 +63,14 @@ pub async fn place(
     let configured = config.settings.sandbox_members();
     let provider_of = |id: &str| {
         let member = configured.iter().find(|member| member.member_id == id);
-        engine.provider(&config, member.map_or("", |member| &member.provider_kind))
+        engine.provider(&config, &member.map(|member| member.provider()).unwrap_or_default())
     };
     let mut unusable = None;
     for id in std::mem::take(&mut members) {
-        match async { usable(worker, project, &provider_of(&id)?).await }.await {
+        match async { usable(worker, project, &provider_of(&id)?, provider.is_none()).await }.await {
             Ok(()) => members.push(id),
+            // A member that may come back is worth waiting for, whatever is wrong with the others.
+            Err(halt @ Halt::Postponed { .. }) => unusable = Some(halt),
             Err(halt) => unusable = unusable.or(Some(halt)),
         }
     }
@@ -93,17 +95,33 @@ pub async fn place(
         }
     };
     let provider = provider_of(&permit.member)?;
+    *lock(&worker.provider) = Some(provider.clone());
     Ok((Arc::new(permit), provider))
 }
 
-async fn usable(worker: &Worker, project: &Project, provider: &Provider) -> Result<(), Halt> {
+async fn usable(worker: &Worker, project: &Project, provider: &Provider, is_new: bool) -> Result<(), Halt> {
     let confines_network = worker.engine.health(provider).await?.confines_network;
     if !confines_network && project.network_profiles != NetworkProfiles::default() {
         let message = format!(
             "provider {} cannot enforce a network profile; use one that can, or remove the project's NetworkProfiles",
-            provider.id()
+            provider.key
         );
         return Err(Halt::failed(FailureKind::Configuration, message));
     }
-    Ok(())
+    if is_new && provider.makes_guests() { require_room_to_retain(&worker.engine).await } else { Ok(()) }
+}
+
+/// Edits are never destroyed to keep under the cap. New work waits instead.
+async fn require_room_to_retain(engine: &Engine) -> Result<(), Halt> {
+    let (settings, mut kept) =
+        (engine.config().settings.clone(), engine.store.read(|view| view.sandboxes_of_turns()).await?);
+    kept.retain(|name| !lock(&engine.workspaces.live).contains(name));
+    if kept.len() < settings.pipeline_tuning.max_retained_agent_turn_sandboxes as usize {
+        return Ok(());
+    }
+    let what = format!(
+        "the edits in {} kept sandbox(es) to be saved, or their items abandoned (PipelineTuning.MaxRetainedAgentTurnSandboxes)",
+        kept.len()
+    );
+    Err(Halt::Postponed { what, until: after(chrono::Utc::now(), settings.guests.health_check_interval.0) })
 }

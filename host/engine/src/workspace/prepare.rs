@@ -13,7 +13,7 @@ use codeybox_runtime::Provider;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Purpose, Tool, Workspace,
+    Purpose, Tool, Workspace, baseline,
     checkout::Position,
     placement,
     run::Verdict,
@@ -56,10 +56,16 @@ pub async fn prepare(
         repository.objects_at(target.base, key_files)
     )?;
 
-    let recipe = (setup.map(|setup| &setup.argv), &base_keys, &submodules, target.base.is_some());
+    let recipe = (
+        setup.map(|setup| &setup.argv),
+        &base_keys,
+        &submodules,
+        target.base.is_some(),
+        baseline::recipe(&worker.config, &provider),
+    );
     let setup_key = hex::encode(Sha256::digest(format!("{recipe:?}")));
     let label =
-        Label { project: item.project_id.clone(), branch: branch.clone(), provider: provider.id().into(), setup_key };
+        Label { project: item.project_id.clone(), branch: branch.clone(), provider: provider.key.clone(), setup_key };
     let wanted = Wanted { label, repository: repository.clone(), base: target.base.cloned(), submodules };
     let (mut workspace, hosts) = warm::take(worker, site, &provider, &wanted).await?;
     workspace.permit = Some(permit);
@@ -93,7 +99,7 @@ pub(super) async fn build_warm(
     provider: &Provider,
     wanted: &Wanted,
 ) -> Result<(Workspace, BTreeSet<Destination>), Halt> {
-    let mut workspace = Workspace::create(&worker.engine, provider, None).await?;
+    let mut workspace = baseline::empty_sandbox(worker, provider).await?;
     workspace.load(&site.repository, wanted.position()).await?;
     let Some(setup) = site.settings.setup.as_ref().filter(|_| wanted.base.is_some()) else {
         return Ok((workspace, BTreeSet::new()));

@@ -59,6 +59,8 @@ pub struct Tool<'a> {
 pub struct Verdict {
     /// None if it passed.
     pub finding: Option<Finding>,
+    /// Masked already.
+    pub output: String,
     pub timed_out: bool,
     pub reached: BTreeSet<Destination>,
 }
@@ -119,13 +121,8 @@ impl Workspace {
 
     pub async fn run_tool(&self, worker: &Worker, tool: Tool<'_>) -> Result<Verdict, Halt> {
         let Tool { name, argv, activity, policy, limit } = tool;
-        let job = Job {
-            command: Command::new(Role::Untrusted, argv.words().into()),
-            activity,
-            policy,
-            api: None,
-            signs: None,
-        };
+        let role = if activity == Activity::Provision { Role::Installer } else { Role::Untrusted };
+        let job = Job { command: Command::new(role, argv.words().into()), activity, policy, api: None, signs: None };
         let (output, mut batches) = mpsc::channel::<(Source, String)>(1);
         let mut feedback = Excerpt::new(MAX_FEEDBACK_BYTES);
         let read = async {
@@ -145,23 +142,26 @@ impl Workspace {
             None => Some(format!("timed out after {}", Span(limit))),
             // A path into the checkout is the agent's to mend. A missing tool is not, and no rework would help.
             Some(Exit::ProgramNotFound) if is_installed(program) => {
-                return Err(missing_tool(name, program));
+                return Err(missing_tool(name, program, self.provider().makes_guests()));
             }
             Some(Exit::ProgramNotFound) => Some(format!("could not start: there is no {program}")),
             Some(Exit::NotStarted(why)) => Some(format!("could not start: {why}")),
         };
         let command = shlex::try_join(argv.words().iter().map(String::as_str)).unwrap_or_default();
-        let description = worker.config.masker.mask(&format!("$ {command}\n{}", feedback.finish())).into_owned();
+        let output = feedback.finish();
+        let description = worker.config.masker.mask(&format!("$ {command}\n{output}")).into_owned();
         Ok(Verdict {
             finding: title.map(|title| Finding::error(name, title, description)),
+            output,
             timed_out,
             reached: reached.unwrap_or_default(),
         })
     }
 }
 
-pub fn missing_tool(name: &str, program: &str) -> Halt {
-    let message = format!("{name} needs {program}, which was not found; install it on the service's PATH");
+pub fn missing_tool(name: &str, program: &str, in_guest: bool) -> Halt {
+    let place = if in_guest { "with Guests.Provision" } else { "on the service's PATH" };
+    let message = format!("{name} needs {program}, which was not found; install it {place}");
     Halt::failed(FailureKind::Configuration, message)
 }
 
@@ -169,6 +169,9 @@ async fn record_refusal(worker: &Worker, host: Destination, activity: Activity) 
     let item = worker.item();
     let profile = worker.config.settings.project(&item.project_id).and_then(|p| p.network_profiles.name_for(activity));
     let allow_with = match profile {
+        _ if activity == Activity::Provision => format!(
+            "list \"{host}\" under Allow in an entry of SandboxNetworkProfiles, and name that entry in Guests.NetworkProfile"
+        ),
         Some(profile) => format!("add \"{host}\" to SandboxNetworkProfiles.{profile}.Allow"),
         None if activity == Activity::Setup => format!(
             "list \"{host}\", which is private or on an unusual port, and \"*\" under Allow in an entry of \

@@ -109,6 +109,7 @@ impl Stock {
         warm: Workspace,
         hosts: BTreeSet<Destination>,
     ) -> Result<Self, Halt> {
+        warm.stop(false).await?;
         let stock = Self::new(warm, hosts);
         let Label { project, branch, setup_key, .. } = label.clone();
         let (commit, hosts, boot_id) =
@@ -151,13 +152,16 @@ pub async fn take(
     wanted: &Wanted,
 ) -> Result<(Workspace, BTreeSet<Destination>), Halt> {
     let (engine, shelf) = (&worker.engine, &worker.engine.workspaces.shelf);
+    if !engine.health(provider).await?.copies {
+        return build_warm(worker, site, provider, wanted).await;
+    }
     let place = shelf.place(&wanted.label);
     let mut place = match tokio::time::timeout(std::time::Duration::from_millis(100), place.lock()).await {
         Ok(place) => place,
         Err(_) => worker.waiting_for("another item to prepare the project's checkout".into(), place.lock()).await?,
     };
     if let Some(stock) = &*place
-        && stock.warm.layout().await.is_err()
+        && !stock.warm.exists().await?
     {
         *place = None;
     }
@@ -170,12 +174,14 @@ pub async fn take(
     };
     stock.base_moves += u32::from(std::mem::replace(&mut stock.last_base, wanted.base.clone()) != wanted.base);
     if stock.base_moves > MAX_BASE_MOVES
-        && let Some(newer) = finished(stock.spare.take()).await
+        && let Some(newer) =
+            finished(stock.spare.take().or_else(|| Some(start_spare(stock.warm.clone(), wanted.clone())))).await
     {
         *stock = Stock::record(engine, &wanted.label, newer, stock.hosts.clone()).await?;
     }
     let (warm, hosts) = (stock.warm.clone(), stock.hosts.clone());
-    let next_spare = shelf.keep_spares.then(|| start_spare(warm.clone(), wanted.clone()));
+    // A spare guest would hold memory that no capacity accounts for.
+    let next_spare = (shelf.keep_spares && !provider.makes_guests()).then(|| start_spare(warm.clone(), wanted.clone()));
     let spare = std::mem::replace(&mut stock.spare, next_spare);
     drop(place);
     match finished(spare).await {
@@ -184,17 +190,23 @@ pub async fn take(
     }
 }
 
-/// Puts the warm checkouts of an earlier run back on the shelf. The janitor destroys those that are left off.
+/// Puts the baselines and warm checkouts of an earlier run back on the shelf. The janitor destroys those that are left off.
 pub async fn restore(engine: &Engine) -> codeybox_store::Result<()> {
     let config = engine.config();
     for row in engine.store.read(|view| view.sandboxes()).await? {
+        let in_use = config.providers_in_use.contains(&row.sandbox.provider);
+        let (true, Ok(provider)) = (in_use, engine.provider(&config, &row.sandbox.provider)) else { continue };
+        let adopt = || Workspace::adopt(engine, provider.sandbox(row.sandbox.name.clone()));
+        if let Some(recipe) = row.baseline {
+            engine.workspaces.baselines.restore(adopt(), recipe).await;
+        }
         let Some(WarmRecord { project, branch, setup_key, commit, hosts, boot_id }) = row.warm else { continue };
-        let usable = boot_id == engine.installation.process.boot_id
-            && config.providers_in_use.contains(&row.sandbox.provider)
+        // A guest's files were synced when it was stopped.
+        if (provider.makes_guests() || boot_id == engine.installation.process.boot_id)
             && config.settings.project(&project).is_some()
-            && engine.repository_path(&project).exists();
-        if let (true, Ok(provider)) = (usable, engine.provider(&config, &row.sandbox.provider)) {
-            let mut warm = Workspace::adopt(engine, provider.sandbox(row.sandbox.name));
+            && engine.repository_path(&project).exists()
+        {
+            let mut warm = adopt();
             warm.files = commit;
             let label = Label { project, branch, provider: row.sandbox.provider, setup_key };
             *engine.workspaces.shelf.place(&label).lock().await = Some(Stock::new(warm, hosts));

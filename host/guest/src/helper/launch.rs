@@ -38,7 +38,8 @@ pub fn main(mut arguments: impl Iterator<Item = OsString>) -> io::Result<()> {
 }
 
 fn stage(paths: &[PathBuf]) -> io::Result<()> {
-    enter_private_mounts().map_err(failed("make a mount namespace as root (this needs CAP_SYS_ADMIN)".into()))?;
+    enter_private(UnshareFlags::empty())
+        .map_err(failed("make a mount namespace as root (this needs CAP_SYS_ADMIN)".into()))?;
     // Opened first, because some may be under the directory that is about to be covered.
     let open = |path: &PathBuf| {
         let opened = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
@@ -54,13 +55,14 @@ fn stage(paths: &[PathBuf]) -> io::Result<()> {
     Ok(())
 }
 
+/// A mount namespace, and any `others`.
 #[expect(unsafe_code, reason = "rustix has no safe unshare")]
-fn enter_private_mounts() -> rustix::io::Result<()> {
+pub fn enter_private(others: UnshareFlags) -> rustix::io::Result<()> {
     // SAFETY: only unsharing the table of file descriptors is unsafe, and this does not.
-    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
+    unsafe { rustix::thread::unshare_unsafe((UnshareFlags::NEWNS | others) - UnshareFlags::FILES) }?;
     mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
 }
 
-fn failed<E: Into<io::Error>>(what: String) -> impl FnOnce(E) -> io::Error {
+pub fn failed<E: Into<io::Error>>(what: String) -> impl FnOnce(E) -> io::Error {
     move |error| io::Error::other(format!("cannot {what}: {}", error.into()))
 }

@@ -1,6 +1,7 @@
 //! The guest helper: a small static program that CodeyBox puts wherever a command must run.
 
 mod children;
+mod confine;
 mod launch;
 mod run;
 mod vitals;
@@ -11,6 +12,7 @@ fn main() -> ExitCode {
     let mut arguments = std::env::args_os().skip(1);
     let result = match arguments.next() {
         Some(mode) if mode == "run" => run::main(),
+        Some(mode) if mode == "guest" => confine::main(arguments),
         Some(mode) if mode == "launch" => launch::main(arguments),
         // Lets a provider check that the helper can be started at all.
         Some(mode) if mode == "check" => Ok(()),

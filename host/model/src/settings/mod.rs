@@ -19,6 +19,7 @@ macro_rules! section {
 mod agents;
 mod audit;
 pub mod flat;
+mod guests;
 pub mod layers;
 pub mod lenient;
 mod pool;
@@ -34,6 +35,7 @@ use std::{
 
 pub use agents::*;
 pub use audit::*;
+pub use guests::*;
 pub use pool::*;
 pub use project::*;
 use serde::{Deserialize, Serialize};
@@ -66,6 +68,7 @@ section!(Settings {
     agent_concurrency: AgentConcurrency = AgentConcurrency::default(),
     prices: BTreeMap<String, Price> = BTreeMap::new(),
     sandbox_classes: Vec<SandboxClass> = Vec::new(),
+    guests: Guests = Guests::default(),
 
     /// Already folded into each of `projects`.
     defaults: Map<String, Value> = Map::new(),
@@ -96,6 +99,11 @@ section!(PluginEntry {
     /// The `.wasm` file of a plugin that is not bundled.
     path: Option<PathBuf> = None,
     config: Map<String, Value> = Map::new(),
+    /// For a provider: what to lay over `config` on each host that a `HostId` can name.
+    hosts: BTreeMap<String, Map<String, Value>> = BTreeMap::new(),
+    /// For a provider that has an API.
+    base_url: Option<Url> = None,
+    token_environment_variable: Option<String> = None,
 });
 
 section!(DeadWorker {
@@ -105,10 +113,9 @@ section!(DeadWorker {
     max_recovery_attempts: u32 = 10,
 });
 
-section!(Shutdown { grace_seconds: Seconds = Seconds::new(60) });
-
 section!(PipelineTuning {
     agent_session_resume_max_attempts: u32 = 2,
+    max_retained_agent_turn_sandboxes: u32 = 16,
     default_quota_failure_pause: Span = Span::seconds(300),
     max_rate_limit_wait: Span = Span::seconds(60),
     login_recheck_interval: Span = Span::seconds(30),

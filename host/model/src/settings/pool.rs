@@ -62,6 +62,8 @@ pub struct SandboxClass {
 pub struct SandboxMember {
     pub member_id: String,
     pub provider_kind: String,
+    /// An entry of the plugin's `Hosts`.
+    pub host_id: Option<String>,
     pub capacity: u32,
     #[serde(default)]
     pub preference_score: i32,
@@ -73,6 +75,17 @@ pub struct SandboxMember {
     /// The agents whose credentials may be used here. With none, or `*`, any.
     #[serde(default)]
     pub credentials: Vec<String>,
+}
+
+impl SandboxMember {
+    pub fn provider(&self) -> String {
+        provider_key(&self.provider_kind, self.host_id.as_deref())
+    }
+}
+
+/// What a provider on one host is known by, such as `incus@rack-2`.
+pub fn provider_key(plugin: &str, host: Option<&str>) -> String {
+    host.map_or(plugin.into(), |host| format!("{plugin}@{host}"))
 }
 
 impl Settings {

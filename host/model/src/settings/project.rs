@@ -129,6 +129,8 @@ pub struct NetworkProfiles {
 /// A kind of command that runs in a sandbox, named as its key in `NetworkProfiles`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display, strum::EnumIter)]
 pub enum Activity {
+    /// Installing programs in a guest, which is no one project's affair.
+    Provision,
     Setup,
     SetupRerun,
     Work,
@@ -141,6 +143,7 @@ pub enum Activity {
 impl NetworkProfiles {
     pub fn name_for(&self, activity: Activity) -> Option<&str> {
         match activity {
+            Activity::Provision => None,
             Activity::Setup => self.setup.as_deref(),
             Activity::SetupRerun => self.setup_rerun.as_deref(),
             Activity::Work => self.work.as_deref(),

@@ -29,12 +29,19 @@ fn distinct<'a>(what: &str, names: impl IntoIterator<Item = &'a str>) -> Result<
     })
 }
 
+const PLAIN_URL: &str = "must be an http or https URL with no login in it";
+
+fn is_plain(url: &url::Url) -> bool {
+    matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()
+}
+
 impl Settings {
     pub(super) fn validate(&self) -> Result<(), String> {
         self.listen_urls()?;
         self.validate_limits()
             .and_then(|()| self.validate_pool())
             .and_then(|()| self.validate_store())
+            .and_then(|()| self.validate_guests())
             .and_then(|()| self.validate_names())
             .and_then(|()| self.validate_fleet())
             .map_err(|error| format!("CodeyBox.{error}"))?;
@@ -100,6 +107,27 @@ impl Settings {
         distinct("SandboxClasses.Members", members.iter().map(|member| member.member_id.as_str()))?;
         members.iter().try_for_each(|member| {
             enough(&format!("SandboxClasses: the Capacity of member '{}'", member.member_id), member.capacity)
+        })
+    }
+
+    fn validate_guests(&self) -> Result<(), String> {
+        above_zero(&[
+            ("Guests.ProvisionTimeoutMinutes", self.guests.provision_timeout_minutes.0),
+            ("Guests.HealthCheckInterval", self.guests.health_check_interval.0),
+            ("Shutdown.SandboxTeardownTimeout", self.shutdown.sandbox_teardown_timeout.0),
+            ("Shutdown.SandboxSuspendTimeout", self.shutdown.sandbox_suspend_timeout.0),
+        ])?;
+        let retained = self.pipeline_tuning.max_retained_agent_turn_sandboxes;
+        require((1..=256).contains(&retained), "PipelineTuning.MaxRetainedAgentTurnSandboxes must be from 1 to 256")?;
+        if let Some(name) = &self.guests.network_profile {
+            let complaint = format!("Guests.NetworkProfile: SandboxNetworkProfiles has no '{name}'; define it there");
+            require(named(&self.sandbox_network_profiles, name).is_some(), complaint)?;
+        }
+        self.plugins.iter().try_for_each(|(id, plugin)| {
+            distinct(&format!("Plugins.{id}.Hosts"), plugin.hosts.keys().map(String::as_str))?;
+            let complaint = format!("Plugins.{id}.Hosts: a name must be 1 to 64 letters, digits, '_' or '-'");
+            require(plugin.hosts.keys().all(|host| is_word(host)), complaint)?;
+            require(plugin.base_url.as_ref().is_none_or(is_plain), format!("Plugins.{id}.BaseUrl {PLAIN_URL}"))
         })
     }
 
@@ -179,11 +207,7 @@ impl Settings {
         distinct("SandboxNetworkProfiles", self.sandbox_network_profiles.keys().map(String::as_str))?;
         self.agents.iter().try_for_each(|(name, agent)| {
             require(is_word(name), format!("Agents: {name:?} must be 1 to 64 letters, digits, '_' or '-'"))?;
-            let plain = |url: &url::Url| {
-                matches!(url.scheme(), "http" | "https") && url.username().is_empty() && url.password().is_none()
-            };
-            let complaint = format!("Agents.{name}.BaseUrl must be an http or https URL with no login in it");
-            require(agent.base_url.as_ref().is_none_or(plain), complaint)
+            require(agent.base_url.as_ref().is_none_or(is_plain), format!("Agents.{name}.BaseUrl {PLAIN_URL}"))
         })
     }
 

@@ -9,11 +9,10 @@ use codeybox_guest::{
 use codeybox_model::text::cut;
 use tokio::{
     io::{AsyncRead, AsyncWrite, DuplexStream},
-    process::ChildStdout,
     task::JoinSet,
 };
 
-use super::{Child, read_capped};
+use super::{Child, Output, read_capped};
 use crate::{Error, Result};
 
 const MAX_REPORT_BYTES: usize = 16 * 1024;
@@ -63,13 +62,16 @@ pub async fn converse(
         exit
     };
     let (exit, (), (), complaint, _) = tokio::join!(talk, output, errors, read_capped(stderr), ended);
-    exit.map_err(|error| {
-        let cause = if complaint.trim().is_empty() { &error.to_string() } else { cut(complaint.trim(), 2000) };
-        Error::Unavailable(format!("the sandbox was lost before its command ended: {cause}"))
-    })
+    exit.map_err(|error| lost(&error, &complaint))
 }
 
-async fn listen(mut inbox: Inbox<ChildStdout>, link: &Link, on_signal: impl Fn(Signal)) -> io::Result<Exit> {
+/// `complaint` is what the provider's program wrote to stderr.
+pub(super) fn lost(error: &io::Error, complaint: &str) -> Error {
+    let cause = if complaint.trim().is_empty() { &error.to_string() } else { cut(complaint.trim(), 2000) };
+    Error::Unavailable(format!("the sandbox was lost before its command ended: {cause}"))
+}
+
+async fn listen(mut inbox: Inbox<Output>, link: &Link, on_signal: impl Fn(Signal)) -> io::Result<Exit> {
     let mut connections = JoinSet::new();
     loop {
         let (channel, forwarded_port) = match inbox.message().await? {

@@ -16,12 +16,12 @@ use std::{
 
 pub use cgroup::Limits;
 use cgroup::{ControlGroups, Group};
-use codeybox_guest::{Launch, STAGE, staged};
+use codeybox_guest::{Launch, STAGE, machine, staged};
 pub use conversation::{Signal, Streams, converse};
 use rustix::process::{Pid, kill_process_group};
 use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    process::{ChildStderr, ChildStdin, ChildStdout, Command},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader, DuplexStream},
+    process::Command,
     sync::{Mutex, OwnedMutexGuard, oneshot},
 };
 use toolchains::Toolchains;
@@ -31,6 +31,7 @@ use crate::{Error, OWNER_VARIABLE, Options, Result};
 /// How long a program whose stdin has closed may take to end by itself. Killing bubblewrap while it starts can leave
 /// its child behind, so closing stdin comes first.
 const GRACE: Duration = Duration::from_secs(2);
+const GREETING_DEADLINE: Duration = Duration::from_secs(300);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
 pub type Fence = Mutex<()>;
@@ -47,13 +48,53 @@ pub enum Word {
     Path(PathBuf),
 }
 
+type Output = Box<dyn AsyncRead + Send + Unpin>;
+
 /// A running program. Dropping `wanted` ends it.
 pub struct Child {
-    stdin: ChildStdin,
-    stdout: ChildStdout,
-    stderr: ChildStderr,
+    stdin: Box<dyn AsyncWrite + Send + Unpin>,
+    stdout: Output,
+    stderr: Output,
     wanted: oneshot::Sender<()>,
     ended: oneshot::Receiver<io::Result<ExitStatus>>,
+}
+
+impl Child {
+    /// A program elsewhere, whose streams `pump` carries.
+    pub fn remote(
+        stdin: DuplexStream,
+        stdout: DuplexStream,
+        stderr: DuplexStream,
+        pump: impl Future<Output = ()> + Send + 'static,
+    ) -> Self {
+        let ((wanted, unwanted), (report, ended)) = (oneshot::channel(), oneshot::channel());
+        tokio::spawn(async move {
+            tokio::select! { () = pump => {}, () = overdue(unwanted) => {} }
+            drop(report);
+        });
+        Self { stdin: Box::new(stdin), stdout: Box::new(stdout), stderr: Box::new(stderr), wanted, ended }
+    }
+
+    /// Waits for the helper to start in a guest, and sends it there if need be.
+    pub async fn greet(mut self, helper: &[u8]) -> Result<Self> {
+        let mut stdout = BufReader::new(self.stdout);
+        let greeting =
+            tokio::time::timeout(GREETING_DEADLINE, machine::greet(&mut self.stdin, &mut stdout, helper)).await;
+        self.stdout = Box::new(stdout);
+        match greeting.unwrap_or_else(|late| Err(late.into())) {
+            Ok(()) => Ok(self),
+            Err(error) if error.kind() == io::ErrorKind::Unsupported => Err(Error::Invalid(error.to_string())),
+            Err(error) => {
+                drop((self.stdin, self.wanted));
+                Err(conversation::lost(&error, &read_capped(self.stderr).await))
+            }
+        }
+    }
+
+    /// Breaks the connection once so much has come through it.
+    pub fn sever_after(&mut self, bytes: u64) {
+        self.stdout = Box::new(std::mem::replace(&mut self.stdout, Box::new(tokio::io::empty())).take(bytes));
+    }
 }
 
 impl Launcher {
@@ -80,6 +121,7 @@ impl Launcher {
         &self,
         program: PathBuf,
         arguments: Vec<Word>,
+        environment: &[(String, String)],
         user: Option<u32>,
         limits: Option<Limits>,
         turn: Option<OwnedMutexGuard<()>>,
@@ -98,8 +140,13 @@ impl Launcher {
         if !launch.join.is_empty() || user.is_some() {
             words.splice(..0, [self.helper.clone().into(), "launch".into(), serde_json::to_string(&launch)?.into()]);
         }
-        let mut child =
-            self.command(&words[0]).args(&words[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut child = self
+            .command(&words[0])
+            .args(&words[1..])
+            .envs(environment.iter().cloned())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
         let (Some(stdin), Some(stdout), Some(stderr)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(io::Error::other("the program has no pipes"));
@@ -113,7 +160,7 @@ impl Launcher {
             drop(turn);
             let _ = report.send(status);
         });
-        Ok(Child { stdin, stdout, stderr, wanted, ended })
+        Ok(Child { stdin: Box::new(stdin), stdout: Box::new(stdout), stderr: Box::new(stderr), wanted, ended })
     }
 
     /// Runs one of the system's own file tools, as the service's user.
@@ -133,14 +180,15 @@ impl Launcher {
     }
 }
 
+async fn overdue(unwanted: oneshot::Receiver<()>) {
+    let _ = unwanted.await;
+    tokio::time::sleep(GRACE).await;
+}
+
 async fn supervise(mut child: tokio::process::Child, unwanted: oneshot::Receiver<()>) -> io::Result<ExitStatus> {
-    let overdue = async {
-        let _ = unwanted.await;
-        tokio::time::sleep(GRACE).await;
-    };
     tokio::select! {
         status = child.wait() => return status,
-        () = overdue => {}
+        () = overdue(unwanted) => {}
     }
     if let Some(group) = child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
         let _ = kill_process_group(group, rustix::process::Signal::KILL);

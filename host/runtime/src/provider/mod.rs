@@ -1,5 +1,7 @@
 //! Provider plugins, as the engine sees them.
 
+mod api;
+pub mod conformance;
 mod grants;
 mod sandbox;
 mod storage;
@@ -10,9 +12,13 @@ use std::{
     time::Duration,
 };
 
+pub use api::Api;
 pub use bindings::exports::codeybox::plugin::provider::{Health, Layout, Role};
 use bindings::{ProviderPlugin, codeybox::plugin::types as wit, exports::codeybox::plugin::provider::Guest};
-use codeybox_model::{SandboxName, manifest::ProviderNeeds};
+use codeybox_model::{
+    SandboxName,
+    manifest::{Isolation, ProviderNeeds},
+};
 pub(crate) use grants::Grants;
 pub use sandbox::{Command, Sandbox};
 use wasmtime::Store;
@@ -31,14 +37,33 @@ mod bindings {
 /// Long, because one call may copy a large checkout or boot a machine.
 const DEADLINE: Duration = Duration::from_secs(1800);
 
-#[derive(Clone)]
-pub struct Provider(Arc<Configured>);
+const LONGEST_WAIT_SECONDS: u32 = 3600;
 
-struct Configured {
+#[derive(Clone)]
+pub struct Provider {
     runtime: Runtime,
-    plugin: Plugin,
-    needs: ProviderNeeds,
-    settings: String,
+    setup: Arc<ProviderSetup>,
+}
+
+/// A provider plugin as the operator has set it up for one host.
+pub struct ProviderSetup {
+    pub key: String,
+    pub plugin: Plugin,
+    /// What it is granted.
+    pub needs: ProviderNeeds,
+    /// Its checked `Config`.
+    pub settings: String,
+    /// For its programs on the host.
+    pub environment: Vec<(String, String)>,
+    pub api: Option<Api>,
+    /// For every command in a guest.
+    pub guest_env: Vec<(String, String)>,
+}
+
+impl ProviderSetup {
+    pub fn makes_guests(&self) -> bool {
+        self.needs.isolation == Isolation::Guest
+    }
 }
 
 /// For each sandbox in use, the lock that lets one thing happen in it at a time.
@@ -58,17 +83,20 @@ impl Fences {
 }
 
 impl Runtime {
-    /// `needs` is what the plugin is granted, and `settings` its checked `Config`.
-    pub fn provider(&self, plugin: &Plugin, needs: &ProviderNeeds, settings: String) -> Provider {
-        Provider(Arc::new(Configured { runtime: self.clone(), plugin: plugin.clone(), needs: needs.clone(), settings }))
+    pub fn provider(&self, setup: &Arc<ProviderSetup>) -> Provider {
+        Provider { runtime: self.clone(), setup: setup.clone() }
+    }
+}
+
+impl std::ops::Deref for Provider {
+    type Target = ProviderSetup;
+
+    fn deref(&self) -> &ProviderSetup {
+        &self.setup
     }
 }
 
 impl Provider {
-    pub fn id(&self) -> &str {
-        &self.0.plugin.manifest().id
-    }
-
     pub async fn probe(&self) -> Result<Health> {
         let mut instance = self.instantiate().await?;
         let (call, provider, store) = instance.begin();
@@ -84,21 +112,21 @@ impl Provider {
 
     /// A handle to the sandbox of this name, whether or not it exists.
     pub fn sandbox(&self, name: SandboxName) -> Sandbox {
-        Sandbox::new(self.clone(), self.0.runtime.0.fences.of(&name), name)
+        Sandbox::new(self.clone(), self.runtime.0.fences.of(&name), name)
     }
 
     async fn instantiate(&self) -> Result<Instance<'_>> {
-        let Configured { runtime, plugin, .. } = &*self.0;
+        let (runtime, plugin) = (&self.runtime, &self.plugin);
         let (wasm, component) = (&runtime.0.wasm, plugin.component(runtime).await?);
         let mut store = wasm.store(Grants::new(self.clone()));
         let call = wasm.begin(plugin, &mut store, DEADLINE);
         let exports = call.finish(ProviderPlugin::instantiate_async(&mut store, component, &wasm.providers)).await?;
-        Ok(Instance { provider: &self.0, store, exports })
+        Ok(Instance { provider: self, store, exports })
     }
 }
 
 struct Instance<'a> {
-    provider: &'a Configured,
+    provider: &'a Provider,
     store: Store<State<Grants>>,
     exports: ProviderPlugin,
 }
@@ -115,6 +143,9 @@ impl From<wit::Error> for Error {
         match error {
             wit::Error::NotFound(message) => Self::NotFound(message),
             wit::Error::Unavailable(message) => Self::Unavailable(message),
+            wit::Error::Busy(wait) => {
+                Self::Busy(wait.message, Duration::from_secs(wait.seconds.clamp(1, LONGEST_WAIT_SECONDS).into()))
+            }
             wit::Error::Invalid(message) => Self::Invalid(message),
         }
     }

@@ -1,18 +1,23 @@
 //! One sandbox. Only one thing happens in it at a time.
 //!
 //! Dropping a running [`Sandbox::exec`] ends its command, and whatever is asked of the sandbox next waits until the
-//! last of that command's processes is gone. That is the fence: no caller can forget it.
+//! last of that command's processes is gone. That is the fence: no caller can forget it. In a guest, where a
+//! connection can break unnoticed, the helper also ends whatever is left before it starts a command.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use codeybox_guest::{Exit, Start};
+use codeybox_guest::{Exit, Start, machine};
 use codeybox_model::SandboxName;
+use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::{Grants, Layout, Provider, Role, bindings::exports::codeybox::plugin::provider::ExecRequest};
+use super::{
+    Grants, Layout, Provider, Role,
+    bindings::exports::codeybox::plugin::provider::{ExecRequest, Transport},
+};
 use crate::{
     Error, OWNER_VARIABLE, Result, Signal, Streams,
-    process::{self, Fence},
+    process::{self, Child, Fence, toolchains::Tools},
 };
 
 #[derive(Clone)]
@@ -84,7 +89,15 @@ impl Sandbox {
     pub async fn layout(&self) -> Result<Layout> {
         let mut instance = self.provider.instantiate().await?;
         let (call, provider, store) = instance.begin();
-        Ok(call.finish(provider.call_inspect(store, self.name.as_str())).await??)
+        Ok(call.finish(provider.call_inspect(store, self.name.as_str())).await??.unwrap_or_else(guest_layout))
+    }
+
+    /// The next command starts it again.
+    pub async fn stop(&self, suspend: bool) -> Result<()> {
+        let _turn = self.fence.lock().await;
+        let mut instance = self.provider.instantiate().await?;
+        let (call, provider, store) = instance.begin();
+        Ok(call.finish(provider.call_stop(store, self.name.as_str(), suspend)).await??)
     }
 
     pub async fn destroy(&self) -> Result<()> {
@@ -101,23 +114,38 @@ impl Sandbox {
         streams: Streams<impl AsyncRead + Unpin, impl AsyncWrite + Unpin, impl AsyncWrite + Unpin>,
         on_signal: impl Fn(Signal),
     ) -> Result<Exit> {
+        let (child, start) = self.connect(command).await?;
+        process::converse(child, &start, streams, on_signal).await
+    }
+
+    /// Starts the helper, which then waits to be told the [`Start`].
+    pub(super) async fn connect(&self, command: Command) -> Result<(Child, Start)> {
         let turn = self.fence.clone().lock_owned().await;
-        let runtime = &self.provider.0.runtime.0;
-        let program = command.needs.as_ref().or(command.argv.first()).map_or("", String::as_str);
-        let tools = match command.role {
-            Role::Keeper => runtime.launcher.toolchains.only("git"),
-            Role::Untrusted => runtime.launcher.toolchains.all_and(program),
-        };
-        let request = ExecRequest { role: command.role, toolchains: tools.mounts };
+        let (runtime, is_guest) = (&self.provider.runtime.0, self.provider.makes_guests());
+        let (tools, helper) = (self.tools(&command), runtime.options.guest_helper);
+        let mut request = ExecRequest { role: command.role, toolchains: tools.mounts, guest_argv: Vec::new() };
         let mut instance = self.provider.instantiate().await?;
+        let mut layout = None;
+        if is_guest {
+            let version = runtime.helper_version.get_or_init(|| hex::encode(&Sha256::digest(helper)[..8]));
+            request.guest_argv = machine::argv(helper, version, command.role.into());
+        } else {
+            let (call, provider, store) = instance.begin();
+            layout = call.finish(provider.call_inspect(store, self.name.as_str())).await??;
+        }
+        let layout = layout.unwrap_or_else(guest_layout);
         let (call, provider, store) = instance.begin();
-        let layout = call.finish(provider.call_inspect(store, self.name.as_str())).await??;
-        let (call, provider, store) = instance.begin();
-        let launch = call.finish(provider.call_exec(store, self.name.as_str(), &request)).await??;
+        let transport = call.finish(provider.call_exec(store, self.name.as_str(), &request)).await??;
         drop(instance);
 
+        // The agent may have locked the checkout against its own user.
+        let (home, directory) = match command.role {
+            Role::Untrusted => (&*layout.home, &*layout.work),
+            Role::Keeper => (&*layout.home, &*layout.vault),
+            Role::Installer => ("/root", "/"),
+        };
         let standard = [
-            ("HOME", layout.home.as_str()),
+            ("HOME", home),
             ("LANG", "C.UTF-8"),
             ("CODEYBOX_WORKSPACE", &layout.work),
             ("CODEYBOX_VAULT", &layout.vault),
@@ -127,14 +155,43 @@ impl Sandbox {
         let start = Start {
             argv: command.argv,
             env: standard.chain(tools.env).chain(command.env).collect(),
-            // The agent may have locked the checkout against its own user.
-            directory: if command.role == Role::Keeper { &layout.vault } else { &layout.work }.into(),
-            files: command.files.into_iter().map(|(path, text)| (Path::new(&layout.home).join(path), text)).collect(),
+            directory: directory.into(),
+            files: command.files.into_iter().map(|(path, text)| (Path::new(home).join(path), text)).collect(),
             gateway: command.gateway,
             forwarded_ports: command.forwarded_ports,
             sample_interval: command.sample_interval,
         };
-        let child = Grants::new(self.provider.clone()).spawn(launch, Some(turn))?;
-        process::converse(child, &start, streams, on_signal).await
+        let grants = Grants::new(self.provider.clone());
+        let child = match transport {
+            Transport::Program(program) => grants.spawn(program, Some(turn))?,
+            Transport::Websocket(framing) => grants.api()?.connect(framing).await?,
+        };
+        Ok((if is_guest { child.greet(helper).await? } else { child }, start))
+    }
+
+    fn tools(&self, command: &Command) -> Tools {
+        let toolchains = &self.provider.runtime.0.launcher.toolchains;
+        match command.role {
+            _ if self.provider.makes_guests() => {
+                let path = [("PATH".into(), machine::PATH.into())];
+                Tools { mounts: Vec::new(), env: [&path[..], &self.provider.guest_env].concat() }
+            }
+            Role::Keeper => toolchains.only("git"),
+            _ => toolchains.all_and(command.needs.as_ref().or(command.argv.first()).map_or("", String::as_str)),
+        }
+    }
+}
+
+fn guest_layout() -> Layout {
+    Layout { work: machine::WORK.into(), home: machine::HOME.into(), vault: machine::VAULT.into() }
+}
+
+impl From<Role> for machine::Role {
+    fn from(role: Role) -> Self {
+        match role {
+            Role::Untrusted => Self::Untrusted,
+            Role::Keeper => Self::Keeper,
+            Role::Installer => Self::Installer,
+        }
     }
 }

@@ -55,6 +55,7 @@ pub fn router() -> Router<App> {
         .route("/queue/status", get(pauses::status))
         .route("/queue/drain", post(pauses::drain))
         .route("/agents/paused", get(pauses::paused_agents))
+        .route("/plugins", get(service::plugins))
         .route("/config", get(service::config_status))
         .route("/workers/status", get(service::pool_status))
         .route("/workers", get(service::workers))

@@ -1,7 +1,10 @@
-//! The service itself: its health, projects and workers.
+//! The service itself: its health, projects, workers and plugins.
 
 use axum::{Json, extract::State};
-use codeybox_model::admission::{DAY, HOUR};
+use codeybox_model::{
+    admission::{DAY, HOUR},
+    manifest::Kind,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -64,6 +67,7 @@ pub async fn pool_status(State(App { engine, .. }): State<App>) -> Result<Json<V
             "classId": class.map(|class| &class.id),
             "classDisplayName": class.and_then(|class| class.display_name.as_ref()),
             "providerKind": member.provider_kind,
+            "hostId": member.host_id,
             "capacity": member.capacity,
             "inFlight": engine.member_use(&member.member_id).in_flight,
         })
@@ -105,4 +109,33 @@ pub async fn config_status(State(app): State<App>) -> Json<Value> {
     Json(
         json!({ "loadedAt": Stamp(status.loaded_at), "error": status.error, "restartRequired": status.restart_required }),
     )
+}
+
+pub async fn plugins(State(App { engine, .. }): State<App>) -> Json<Value> {
+    let (config, health) = (engine.config(), engine.provider_health().await);
+    let describe = |(key, found): &(String, std::result::Result<_, String>)| {
+        let host = key.split_once('@').map(|(_, host)| host);
+        match found {
+            Err(error) => json!({ "hostId": host, "healthy": false, "error": error }),
+            Ok(codeybox_engine::Health { description, enforces, confines_network, copies, warnings }) => json!({
+                "hostId": host,
+                "healthy": true,
+                "description": description,
+                "enforces": enforces,
+                "egress": if *confines_network { "gateway" } else { "open" },
+                "copies": copies,
+                "warnings": warnings,
+            }),
+        }
+    };
+    let plugins = config.plugins.values().map(|plugin| plugin.manifest()).map(|manifest| {
+        let mut entry = json!({ "id": manifest.id, "version": manifest.version, "description": manifest.description, "kind": "agent" });
+        if let Kind::Provider(needs) = &manifest.kind {
+            let in_use = health.iter().filter(|(key, _)| key.split('@').next() == Some(&manifest.id));
+            (entry["kind"], entry["isolation"]) = ("provider".into(), json!(needs.isolation));
+            (entry["programs"], entry["inUse"]) = (json!(needs.programs), in_use.map(describe).collect());
+        }
+        entry
+    });
+    Json(plugins.collect())
 }

@@ -5,7 +5,7 @@ mod diagnosis;
 
 use arguments::Arguments;
 use codeybox_plugin_sdk::provider::{
-    self, Command, Error, ExecRequest, Health, Layout, Limits, Provider, Role, directories, host,
+    self, Error, ExecRequest, Health, Layout, Limits, Provider, Role, Transport, directories, host,
 };
 use serde::Deserialize;
 
@@ -13,6 +13,8 @@ use serde::Deserialize;
 const WORK: &str = "/codeybox/work";
 const HOME: &str = "/codeybox/home";
 const VAULT: &str = "/codeybox/vault";
+
+const PROBE_SECONDS: u32 = 120;
 
 /// Files for /etc, shared by all sandboxes, so that the host's own users and names stay out of sight.
 const GENERATED: [(&str, &str); 3] = [
@@ -56,35 +58,42 @@ pub struct Bubblewrap;
 impl Provider for Bubblewrap {
     fn probe() -> Result<Health, Error> {
         let settings = Settings::read()?;
-        let version = host::run(&Arguments::version()).map_err(diagnosis::not_installed)?.stdout.trim().to_owned();
+        let version =
+            host::run(&Arguments::version(), PROBE_SECONDS).map_err(diagnosis::not_installed)?.stdout.trim().to_owned();
         diagnosis::check_version(&version)?;
         let mut trial = settings.base();
         settings.read_only_paths.iter().for_each(|path| trial.read_only(path, path));
-        let trial = host::run(&trial.helper("check", settings.limits()))?;
+        let trial = host::run(&trial.helper("check", settings.limits()), PROBE_SECONDS)?;
         if trial.exit_code != Some(0) {
             return Err(diagnosis::explain(&trial.stderr));
         }
         let warnings = host::missing_limits().map(|why| format!("memory and process limits are off: {why}"));
-        Ok(Health { description: version, confines_network: true, warnings: warnings.into_iter().collect() })
+        Ok(Health {
+            description: version,
+            enforces: vec!["Linux namespaces".into()],
+            confines_network: true,
+            copies: true,
+            warnings: warnings.into_iter().collect(),
+        })
     }
 
     fn create(name: String, source: Option<String>) -> Result<(), Error> {
         directories::create(&name, source.as_deref())
     }
 
-    fn inspect(name: String) -> Result<Layout, Error> {
+    fn inspect(name: String) -> Result<Option<Layout>, Error> {
         directories::locate(&name)?;
-        Ok(Layout { work: WORK.into(), home: HOME.into(), vault: VAULT.into() })
+        Ok(Some(Layout { work: WORK.into(), home: HOME.into(), vault: VAULT.into() }))
     }
 
-    fn exec(name: String, request: ExecRequest) -> Result<Command, Error> {
+    fn exec(name: String, request: ExecRequest) -> Result<Transport, Error> {
         let (settings, on_host) = (Settings::read()?, directories::locate(&name)?);
         let mut arguments = settings.base();
         arguments.writable(&on_host.work, WORK);
         if request.role == Role::Keeper {
             arguments.writable(&on_host.vault, VAULT);
             request.toolchains.iter().for_each(|path| arguments.read_only(path, path));
-            return Ok(arguments.helper("run", None));
+            return Ok(Transport::Program(arguments.helper("run", None)));
         }
         arguments.writable(&on_host.home, HOME);
         arguments.read_only(&on_host.vault, VAULT);
@@ -95,7 +104,11 @@ impl Provider for Bubblewrap {
             arguments.read_only(&path, &format!("/etc/{file}"));
         }
         request.toolchains.iter().chain(&settings.read_only_paths).for_each(|path| arguments.read_only(path, path));
-        Ok(arguments.helper("run", settings.limits()))
+        Ok(Transport::Program(arguments.helper("run", settings.limits())))
+    }
+
+    fn stop(_name: String, _suspend: bool) -> Result<(), Error> {
+        Ok(())
     }
 
     fn list() -> Result<Vec<String>, Error> {

@@ -1,0 +1,189 @@
+//! Incus virtual machines and containers. A guest gets no profile, network device or host directory: all that goes in
+//! or out travels through `incus exec`.
+
+mod client;
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use client::{Client, plain};
+use codeybox_plugin_sdk::provider::{self, Error, ExecRequest, Health, Layout, Provider, Transport};
+use serde::Deserialize;
+use serde_json::Value;
+
+const LABEL: &str = "user.codeybox";
+const BOOT_DEADLINE: Duration = Duration::from_secs(300);
+/// Its exit code says how it went, which is the image's affair.
+const AWAIT_CLOUD_INIT: &str = "! command -v cloud-init || timeout 25 cloud-init status --wait; [ $? != 124 ]";
+/// Cleaned, so that a copy does not take itself for the original.
+const BEFORE_STOP: &str = "! command -v cloud-init || cloud-init clean; sync";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Settings {
+    containers: bool,
+    image: String,
+    target: Option<String>,
+    storage_pool: String,
+    cpus: u32,
+    memory_megabytes: u32,
+    disk_gigabytes: u32,
+    stateful: bool,
+    instance_config: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct Instance {
+    status: String,
+    #[serde(rename = "type")]
+    kind: String,
+    config: BTreeMap<String, String>,
+}
+
+impl Instance {
+    fn read(client: &Client, name: &str) -> Result<Self, Error> {
+        client.query(&format!("/instances/{name}"))
+    }
+
+    fn is_container(&self) -> bool {
+        self.kind == "container"
+    }
+}
+
+impl Settings {
+    fn init_options(&self) -> Vec<String> {
+        let mut options = format!(
+            "--no-profiles -c {LABEL}=sandbox -c security.guestapi=false -c boot.autostart=false -c limits.cpu={} \
+             -c limits.memory={}MiB -d root,size={}GiB",
+            self.cpus, self.memory_megabytes, self.disk_gigabytes
+        );
+        options += if self.containers { " -c limits.processes=8192" } else { " --vm" };
+        if self.stateful {
+            options += &format!(
+                " -c migration.stateful=true -d root,size.state={}MiB",
+                self.memory_megabytes.saturating_add(1024)
+            );
+        }
+        let own = self.instance_config.iter().map(|(key, value)| format!("--config={key}={value}"));
+        options.split(' ').map(Into::into).chain([format!("--storage={}", self.storage_pool)]).chain(own).collect()
+    }
+}
+
+/// A virtual machine runs long before its agent answers, and `incus wait` is too new to count on.
+fn boot(client: &Client, name: &str, instance: &Instance) -> Result<(), Error> {
+    let (at, began) = (client.at(name), Instant::now());
+    client.change(&["start", &at])?;
+    if instance.is_container() {
+        return Ok(());
+    }
+    loop {
+        match client.ask(&["exec", &at, "-T", "--", "sh", "-c", AWAIT_CLOUD_INIT]) {
+            Err(Error::Unavailable(_)) if began.elapsed() < BOOT_DEADLINE => {
+                std::thread::sleep(Duration::from_millis(500))
+            }
+            answer => return answer.map(drop),
+        }
+    }
+}
+
+pub struct Incus;
+
+impl Provider for Incus {
+    fn probe() -> Result<Health, Error> {
+        let (client, settings) = (Client::new()?, provider::settings::<Settings>()?);
+        if settings.containers && settings.stateful {
+            return Err(Error::Invalid("Stateful is for virtual machines; remove it, or Containers".into()));
+        }
+        let server: Value = client.query("")?;
+        if server["auth"] != "trusted" {
+            return Err(Error::Invalid("the Incus server does not trust this client; run `incus remote add`".into()));
+        }
+        let [driver, version] =
+            ["driver", "server_version"].map(|key| server["environment"][key].as_str().unwrap_or_default());
+        if !settings.containers && !driver.contains("qemu") {
+            let fix = "install QEMU on a machine with KVM, or set Plugins.incus.Config.Containers to true";
+            return Err(Error::Invalid(format!("this Incus server cannot run virtual machines; {fix}")));
+        }
+        // Listing the instances of a project that does not exist succeeds.
+        client.query::<Value>(&format!("/projects/{}", client.project))?;
+        let pool: Value = client.query(&format!("/storage-pools/{}", plain("StoragePool", &settings.storage_pool)?))?;
+        let warnings = [
+            (pool["driver"] == "dir", "each sandbox is a full copy of its disk; a ZFS or Btrfs StoragePool is faster"),
+            (settings.containers, "Incus limits a container's CPU and memory only where it has control groups"),
+        ];
+        let wall = if settings.containers { "a container on the server's kernel" } else { "a virtual machine" };
+        Ok(Health {
+            description: format!("Incus {version}"),
+            enforces: vec![wall.into(), "no network device".into()],
+            confines_network: true,
+            copies: true,
+            warnings: warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect(),
+        })
+    }
+
+    fn create(name: String, source: Option<String>) -> Result<(), Error> {
+        let (client, settings) = (Client::new()?, provider::settings::<Settings>()?);
+        let (verb, from, mut options) = match source {
+            Some(source) => ("copy", client.at(&source), Vec::new()),
+            None => ("init", settings.image.clone(), settings.init_options()),
+        };
+        options.extend(settings.target.map(|target| format!("--target={target}")));
+        let (options, at) = (Vec::from_iter(options.iter().map(String::as_str)), client.at(&name));
+        client.change(&[&[verb], &options[..], &["--", &from, &at]].concat())
+    }
+
+    fn inspect(name: String) -> Result<Option<Layout>, Error> {
+        Instance::read(&Client::new()?, &name).map(|_| None)
+    }
+
+    fn exec(name: String, request: ExecRequest) -> Result<Transport, Error> {
+        let client = Client::new()?;
+        let (instance, at) = (Instance::read(&client, &name)?, client.at(&name));
+        if instance.status != "Running" {
+            boot(&client, &name, &instance)?;
+        }
+        let argv = request.guest_argv.iter().map(String::as_str);
+        Ok(Transport::Program(client.command(&Vec::from_iter(["exec", &at, "-T", "--"].into_iter().chain(argv)))))
+    }
+
+    fn stop(name: String, suspend: bool) -> Result<(), Error> {
+        let client = Client::new()?;
+        let (instance, at) = (Instance::read(&client, &name)?, client.at(&name));
+        let has_room_for_memory = instance.config.get("migration.stateful").is_some_and(|value| value == "true");
+        match instance.status.as_str() {
+            "Stopped" => return Ok(()),
+            "Frozen" if suspend => return Ok(()),
+            "Running" => drop(client.ask(&["exec", &at, "-T", "--", "sh", "-c", BEFORE_STOP])?),
+            _ => {}
+        }
+        match suspend {
+            true if instance.is_container() => client.change(&["pause", &at]),
+            true if has_room_for_memory => client.change(&["stop", "--stateful", &at]),
+            // All is on disk by now. A clean stop takes seconds, and never ends if the guest is frozen.
+            _ => client.change(&["stop", "--force", &at]),
+        }
+    }
+
+    fn list() -> Result<Vec<String>, Error> {
+        let client = Client::new()?;
+        let names =
+            client.ask(&["list", &client.at(""), &format!("{LABEL}=sandbox"), "--format=csv", "--columns=n"])?;
+        Ok(names.lines().map(Into::into).collect())
+    }
+
+    fn destroy(name: String) -> Result<(), Error> {
+        let client = Client::new()?;
+        provider::missing_is_success(Instance::read(&client, &name).and_then(|instance| {
+            match instance.config.contains_key(LABEL) {
+                true => client.change(&["delete", "--force", &client.at(&name)]),
+                false => Err(Error::Invalid(format!(
+                    "the instance {name} lacks the label {LABEL}, so it is not ours to delete"
+                ))),
+            }
+        }))
+    }
+}
+
+codeybox_plugin_sdk::export_provider!(Incus);
