@@ -33,8 +33,9 @@ lint: build-tools $(TOOLS)/lint/installed
 	$(TOOLS)/lint/bin/ruff check --no-cache --line-length 120 tests
 	$(TOOLS)/lint/bin/mypy --strict --cache-dir $(TOOLS)/lint/cache tests/servers
 
-bench: build-tools
+bench: test-tools
 	cargo bench --locked --bench speed
+	$(if $(IS_ROOT),scripts/install-incus && scripts/with-incus cargo bench --locked --bench speed -- incus)
 
 soak: build-tools
 	cargo bench --locked --bench soak

@@ -93,6 +93,32 @@ fn extras(files: usize) {
     }
 }
 
+fn incus() {
+    let mut world = repository_of(200);
+    let fleet = world.use_guests(Kind::Incus);
+    let service = world.serve();
+    let first = time(|| drop(service.lands("do: echo warm >warm")));
+    let incus = format!("incus -q --project {}", text(&fleet.config["Project"]));
+    let warm = world.query("SELECT name FROM sandboxes WHERE warm LIKE '{%'").remove(0);
+    let (mut ours, mut plain) = (Vec::new(), Vec::new());
+    for round in 0..ROUNDS {
+        fleet.await_idle(&world);
+        ours.push(time(|| drop(service.lands(&format!("do: echo x >{round}")))));
+        fleet.await_idle(&world);
+        plain.push(time(|| {
+            drop(world.sh(&format!("{incus} copy {warm} bare; {incus} start bare; {incus} exec bare true")))
+        }));
+        world.sh(&format!("{incus} delete --force bare"));
+    }
+    let (ours, plain) = (median(ours), median(plain));
+    row(
+        "POST to Done in an Incus container, 200 files",
+        format!("{ours:.0} ms, {:.2}× bare Incus ({plain:.0} ms)", ours / plain),
+        "",
+    );
+    row("The first such task, which makes the baseline", format!("{} ms", first.as_millis()), "");
+}
+
 /// The budget is reviewed, inside the write gate, each time an agent reports tokens.
 fn budget() {
     let times = [1, 30 * 24].map(|hours| {
@@ -226,6 +252,10 @@ fn main() {
         extras(200);
         extras(20_000);
         budget();
+    }
+    // Only by name, since it needs a daemon.
+    if chosen.iter().any(|name| name == "incus") {
+        incus();
     }
     if wants("recovery") {
         recovery(200);

@@ -213,3 +213,19 @@ fn the_official_sdk_can_drive_the_stand_in_for_sprites() {
     driver.arg(source_root().join("tests/servers/drive_sprites_sdk.py")).args([fleet.url(), SPRITES_TOKEN]);
     assert_eq!(driver.env("PYTHONPATH", target_directory().join("tools/python")).ok(), "ok");
 }
+
+#[test]
+#[ignore = "needs root"]
+fn an_item_cancelled_while_its_host_is_down_waits_for_it_and_keeps_its_edits() {
+    let mut world = World::new();
+    let fleet = world.use_guests(Kind::Multipass);
+    let service = world.serve();
+    let id = service.add(INTERRUPTED);
+    service.await_output(&id, "awaiting");
+    fleet.set_faults(&world, json!({ "down": true }));
+    service.cancel(&id);
+    service.await_waiting_for(&id, "so that the edits in its sandbox can be saved");
+    fleet.set_faults(&world, json!({}));
+    fleet.await_idle(&world);
+    assert_contains(service.diff(&id), "first");
+}

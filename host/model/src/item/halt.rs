@@ -126,6 +126,9 @@ impl Edit {
         let is_fault = halt.message().is_some();
         match halt {
             // It had ended already, and the worker came only to save edits.
+            Halt::Postponed { what, until } if !self.state.is_active() => {
+                self.sleep(until, format!("{what}, so that the edits in its sandbox can be saved"));
+            }
             _ if !self.state.is_active() => {}
             Halt::Cancelled => self.enter_cancelled(),
             // The next worker sees a pending cancel through, since that may mean asking whether a push arrived.
