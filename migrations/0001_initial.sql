@@ -133,6 +133,8 @@ CREATE TABLE worker_registry (
 CREATE TABLE sandboxes (
     name     TEXT PRIMARY KEY,
     provider TEXT NOT NULL,
+    -- For a guest, a digest of the settings that led to it.
+    location TEXT NOT NULL,
     -- Set, as JSON, once the sandbox is a finished warm checkout.
     warm     TEXT,
     -- Set, to a digest of what was installed, once the sandbox is a finished baseline.

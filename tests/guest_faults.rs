@@ -71,10 +71,10 @@ fn multipass_works_when_it_is_old_prints_banners_times_out_and_wedges() {
     }
     fleet.set_faults(&world, json!({ "version": "1.14.1", "launch_times_out": true }));
     world.config["Shutdown"] = json!({ "GraceSeconds": 0, "SandboxTeardownMode": "Suspend" });
-    world.config["AutoRetryOnTransientFailure"]["MaxAutoRetriesPerWorkItem"] = 100.into();
+
     let mut service = world.serve();
     let id = service.add(INTERRUPTED);
-    service.await_event(&id, "work_item.waiting_for_transient_retry");
+    service.await_waiting_for(&id, "to make sandboxes again");
     fleet.set_faults(&world, json!({ "version": "1.14.1", "banner": true, "suspend_wedges": true }));
     service.await_output(&id, "awaiting");
     service.send_signal(Signal::TERM);
@@ -141,6 +141,13 @@ fn an_unhealthy_host_is_skipped_and_comes_back_by_itself() {
     service.lands("do: touch two");
     best.await_idle(&world);
 
+    // It answers, but cannot make a guest.
+    best.set_faults(&world, json!({ "launch_times_out": true }));
+    world.config["Guests"]["Env"]["NEW"] = "baseline".into();
+    world.config["Guests"]["HealthCheckInterval"] = "1m".into();
+    service.reload(&world);
+    service.lands("do: touch three");
+
     world.config["SandboxClasses"][0]["Members"][0]["HostId"] = "typo".into();
     assert_contains(doctor(&world).fails(), "add the HostId to its plugin's Hosts");
 }
@@ -180,13 +187,12 @@ fn sprites_are_closed_off_first_and_their_limits_and_outages_cost_an_item_nothin
     world.config["AutoRetryOnTransientFailure"]["Enabled"] = false.into();
     fleet.set_faults(&world, json!({ "refuse_policy": true }));
     let service = world.serve();
-    assert_contains(service.fails(&service.add("do: touch file"), "transient"), "Sprites answered 500");
+    let id = service.add(INTERRUPTED);
+    service.await_waiting_for(&id, "Sprites answered 500");
     assert!(!fleet.sprites_state(&world)["requests"].to_string().contains("/exec"));
-    fleet.await_idle(&world);
 
     fleet.set_faults(&world, json!({ "refuse_policy": false, "limit_creates": { "count": 1, "retry_after": 2 } }));
-    let id = service.add(INTERRUPTED);
-    service.await_waiting_for(&id, "room at the sandbox provider");
+    service.await_waiting_for(&id, "Sprites answered 429");
     service.await_output(&id, "awaiting");
     assert_eq!(
         fleet.sprites_state(&world)["sprites"][0]["policy"]["rules"],
@@ -224,8 +230,50 @@ fn an_item_cancelled_while_its_host_is_down_waits_for_it_and_keeps_its_edits() {
     service.await_output(&id, "awaiting");
     fleet.set_faults(&world, json!({ "down": true }));
     service.cancel(&id);
-    service.await_waiting_for(&id, "so that the edits in its sandbox can be saved");
+    service.await_waiting_for(&id, "saving the edits in its sandbox, after sandbox provider multipass");
     fleet.set_faults(&world, json!({}));
     fleet.await_idle(&world);
     assert_contains(service.diff(&id), "first");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_guest_that_was_made_under_other_settings_is_waited_for_and_one_that_is_gone_is_not() {
+    let mut world = World::new();
+    let [here, elsewhere] = ["here", "elsewhere"].map(|name| world.fleet(Kind::MultipassRemote, name));
+    world.config["SandboxProvider"] = "multipass-remote".into();
+    world.config["Guests"]["HealthCheckInterval"] = "1s".into();
+    world.config["Plugins"]["multipass-remote"]["Config"] = here.config.clone();
+    let service = world.serve();
+    let id = service.add(INTERRUPTED);
+    service.await_output(&id, "awaiting");
+    drop(service);
+    world.config["Plugins"]["multipass-remote"]["Config"] = elsewhere.config.clone();
+    let service = world.serve();
+    service.await_waiting_for(&id, "made under other settings");
+    world.config["Plugins"]["multipass-remote"]["Config"] = here.config.clone();
+    service.reload(&world);
+    service.ends(&id, "Done");
+    assert_eq!(world.landed_files(), ["README", "first", "second"]);
+
+    world.sh("here start --all");
+    let id = service.add("do: echo awaiting; sleep 600");
+    service.await_output(&id, "awaiting");
+    drop(service);
+    world.sh(&format!("here delete {}", world.query("SELECT sandbox FROM work_items WHERE sandbox IS NOT NULL")[0]));
+    assert_contains(&world.serve().ends(&id, "Failed")["lastError"], "was deleted");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_guest_that_falls_silent_is_lost_and_a_quiet_command_is_not() {
+    let mut world = World::new();
+    let _fleet = world.use_guests(Kind::Multipass);
+    world.config["Guests"]["SilenceTimeout"] = "3s".into();
+    let service = world.serve();
+    let id = service.add(&format!("do: [ -e first ] || sleep 4\n{INTERRUPTED}"));
+    service.await_output(&id, "awaiting");
+    world.sh(&format!("multipass suspend {}", world.query("SELECT sandbox FROM work_items")[0]));
+    assert_contains(service.await_event(&id, "work_item.waiting_for_transient_retry"), "was lost");
+    service.ends(&id, "Done");
 }

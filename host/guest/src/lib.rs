@@ -27,6 +27,8 @@ pub struct Start {
     pub forwarded_ports: Vec<u16>,
     /// How often to report [`Vitals`], if at all.
     pub sample_interval: Option<Duration>,
+    /// The host gives up after a silence this long, so the helper must speak well within it.
+    pub longest_silence: Option<Duration>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,6 +39,7 @@ pub enum Report {
         forwarded_port: Option<u16>,
     },
     Vitals(Vitals),
+    Alive,
     /// The last message, sent once all output is out and no process is left.
     Ended(Exit),
 }

@@ -43,6 +43,10 @@ impl View<'_> {
         })
     }
 
+    pub fn sandbox_location(&self, name: &SandboxName) -> Result<Option<String>> {
+        self.sql.first("SELECT location FROM sandboxes WHERE name = ?1", [text(name)], |row| row.text(0))
+    }
+
     /// Sandboxes that may hold edits which exist nowhere else.
     pub fn sandboxes_of_turns(&self) -> Result<Vec<SandboxName>> {
         self.sql.all("SELECT sandbox FROM work_items WHERE sandbox IS NOT NULL", [], |row| row.text(0))
@@ -50,9 +54,9 @@ impl View<'_> {
 }
 
 impl Transaction<'_> {
-    pub fn record_sandbox(&mut self, sandbox: &SandboxRef) -> Result<()> {
-        let params = [text(&sandbox.name), text(&sandbox.provider)];
-        self.sql.execute("INSERT INTO sandboxes (name, provider) VALUES (?1, ?2)", params).map(drop)
+    pub fn record_sandbox(&mut self, sandbox: &SandboxRef, location: &str) -> Result<()> {
+        let params = [text(&sandbox.name), text(&sandbox.provider), text(location)];
+        self.sql.execute("INSERT INTO sandboxes (name, provider, location) VALUES (?1, ?2, ?3)", params).map(drop)
     }
 
     pub fn mark_baseline(&mut self, name: &SandboxName, recipe: &str) -> Result<()> {

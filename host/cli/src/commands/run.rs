@@ -101,9 +101,12 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
         }
     }
     match item.sandbox() {
-        Some(_) => {
-            terminal::remark(&format!("the agent's last edits are only in {}/sandboxes", local.keep().display()))
-        }
+        Some(kept) => terminal::remark(&format!(
+            "the agent's last edits are only in the {} sandbox {}; the run's state is in {}",
+            kept.provider,
+            kept.name,
+            local.keep().display()
+        )),
         None => local.close().await,
     }
     conclude(&item, edits.map(|_| branch.as_str()))

@@ -49,6 +49,7 @@ pub fn all(
                 settings: manifest.configure(given.as_object().unwrap_or(&entry.config), &at)?.to_string(),
                 environment: needs.environment.iter().filter_map(variable).collect(),
                 api: api.clone(),
+                longest_silence: settings.guests.silence_timeout.0,
                 guest_env: settings.guests.env.clone().into_iter().collect(),
             };
             providers.insert(setup.key.clone(), setup.into());

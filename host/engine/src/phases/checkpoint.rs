@@ -59,12 +59,28 @@ pub async fn reopen(worker: &Worker, sandbox: &SandboxRef) -> Result<Option<Work
     }
     match workspace.layout().await {
         Err(Error::NotFound(cause)) => {
+            require_same_location(worker, &workspace, sandbox).await?;
             worker.commit(move |edit| edit.lose_sandbox(&cause)).await?;
             workspace.discard();
             Ok(None)
         }
         other => Ok(other.map(|_| Some(workspace))?),
     }
+}
+
+/// A guest that is not found may only have been looked for in another place.
+async fn require_same_location(worker: &Worker, workspace: &Workspace, sandbox: &SandboxRef) -> Result<(), Halt> {
+    let name = sandbox.name.clone();
+    let recorded = worker.engine.store.read(move |view| view.sandbox_location(&name)).await?;
+    if recorded.is_none_or(|recorded| recorded == workspace.provider().location()) {
+        return Ok(());
+    }
+    let what = format!(
+        "guest {}, which was made under other settings of {} and is not found under these. Put them back, or if it is \
+         gone, cancel the item and abandon it with discardSandbox",
+        sandbox.name, sandbox.provider
+    );
+    Err(Halt::Postponed { what, until: worker.engine.next_health_check() })
 }
 
 pub async fn save(worker: &Worker, workspace: &Workspace, turn: &Turn) -> Result<(), Halt> {

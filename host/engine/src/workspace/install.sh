@@ -1,5 +1,7 @@
 # Runs as root in a new guest. Its arguments come in pairs: a program, and the command that installs it.
 set -eu
+# Otherwise npm only warns that Node is too old, and the baseline keeps a CLI that does not start.
+export npm_config_engine_strict=true
 has() { command -v "$1" >/dev/null; }
 packages() {
     if has apt-get; then

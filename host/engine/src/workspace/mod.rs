@@ -111,10 +111,11 @@ impl Workspace {
     /// An empty sandbox, or a private copy of `source`.
     pub async fn create(engine: &Engine, provider: &Provider, source: Option<&Self>) -> Result<Self, Halt> {
         let mut workspace = Self::adopt(engine, provider.sandbox(SandboxName::random(engine.owner_at(provider))));
-        let sandbox = workspace.reference();
-        engine.store.write(move |transaction| transaction.record_sandbox(&sandbox)).await?;
+        let (sandbox, location) = (workspace.reference(), provider.location());
+        engine.store.write(move |transaction| transaction.record_sandbox(&sandbox, &location)).await?;
         crash::at(Point::SandboxRecorded);
-        workspace.sandbox.create(source.map(|source| source.sandbox.name())).await?;
+        let created = workspace.sandbox.create(source.map(|source| source.sandbox.name())).await;
+        created.map_err(|error| engine.note_no_room(provider, error))?;
         crash::at(Point::SandboxCreated);
         if let Some(source) = source {
             (workspace.files, workspace.copied) = (source.files.clone(), true);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use codeybox_model::{
-    FailureKind, Halt, Phase, WorkItem, after,
+    FailureKind, Halt, Phase, WorkItem,
     placement::{self, Needs},
     settings::{Activity, NetworkProfiles, Project, Settings},
 };
@@ -108,6 +108,9 @@ async fn usable(worker: &Worker, project: &Project, provider: &Provider, is_new:
         );
         return Err(Halt::failed(FailureKind::Configuration, message));
     }
+    if is_new {
+        worker.engine.require_room(provider)?;
+    }
     if is_new && provider.makes_guests() { require_room_to_retain(&worker.engine).await } else { Ok(()) }
 }
 
@@ -123,5 +126,5 @@ async fn require_room_to_retain(engine: &Engine) -> Result<(), Halt> {
         "the edits in {} kept sandbox(es) to be saved, or their items abandoned (PipelineTuning.MaxRetainedAgentTurnSandboxes)",
         kept.len()
     );
-    Err(Halt::Postponed { what, until: after(chrono::Utc::now(), settings.guests.health_check_interval.0) })
+    Err(Halt::Postponed { what, until: engine.next_health_check() })
 }

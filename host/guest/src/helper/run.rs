@@ -85,6 +85,15 @@ async fn launch(start: Start, link: &Link, relays: &mut JoinSet<()>) -> Result<C
             }
         });
     }
+    if let Some(silence) = start.longest_silence {
+        let link = link.clone();
+        relays.spawn(async move {
+            loop {
+                tokio::time::sleep(silence / 6).await;
+                let _ = link.tell(&Report::Alive).await;
+            }
+        });
+    }
     let fill = |text: &String| text.replace(GATEWAY_PLACEHOLDER, &gateway);
 
     for (path, content) in &start.files {

@@ -127,7 +127,7 @@ impl Edit {
         match halt {
             // It had ended already, and the worker came only to save edits.
             Halt::Postponed { what, until } if !self.state.is_active() => {
-                self.sleep(until, format!("{what}, so that the edits in its sandbox can be saved"));
+                self.sleep(until, format!("another try at saving the edits in its sandbox, after {what}"));
             }
             _ if !self.state.is_active() => {}
             Halt::Cancelled => self.enter_cancelled(),

@@ -13,6 +13,7 @@ section!(Guests {
     /// Narrows the hosts that provisioning may reach.
     network_profile: Option<String> = None,
     env: BTreeMap<String, String> = BTreeMap::new(),
+    silence_timeout: Span = Span::seconds(60),
     health_check_interval: Span = Span::seconds(30),
 });
 

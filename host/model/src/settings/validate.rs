@@ -113,6 +113,7 @@ impl Settings {
     fn validate_guests(&self) -> Result<(), String> {
         above_zero(&[
             ("Guests.ProvisionTimeoutMinutes", self.guests.provision_timeout_minutes.0),
+            ("Guests.SilenceTimeout", self.guests.silence_timeout.0),
             ("Guests.HealthCheckInterval", self.guests.health_check_interval.0),
             ("Shutdown.SandboxTeardownTimeout", self.shutdown.sandbox_teardown_timeout.0),
             ("Shutdown.SandboxSuspendTimeout", self.shutdown.sandbox_suspend_timeout.0),

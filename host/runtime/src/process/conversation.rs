@@ -1,6 +1,6 @@
 //! The host's side of the link to the guest helper.
 
-use std::io;
+use std::{io, time::Duration};
 
 use codeybox_guest::{
     Exit, MAX_CONNECTIONS, Report, Start, Vitals, channel,
@@ -55,7 +55,7 @@ pub async fn converse(
             std::future::pending().await
         };
         let exit = tokio::select! {
-            exit = listen(inbox, &link, on_signal) => exit,
+            exit = listen(inbox, &link, start.longest_silence, on_signal) => exit,
             never = writing => never,
         };
         drop(wanted);
@@ -71,10 +71,22 @@ pub(super) fn lost(error: &io::Error, complaint: &str) -> Error {
     Error::Unavailable(format!("the sandbox was lost before its command ended: {cause}"))
 }
 
-async fn listen(mut inbox: Inbox<Output>, link: &Link, on_signal: impl Fn(Signal)) -> io::Result<Exit> {
+async fn listen(
+    mut inbox: Inbox<Output>,
+    link: &Link,
+    longest_silence: Option<Duration>,
+    on_signal: impl Fn(Signal),
+) -> io::Result<Exit> {
     let mut connections = JoinSet::new();
     loop {
-        let (channel, forwarded_port) = match inbox.message().await? {
+        let report = match longest_silence {
+            Some(limit) => tokio::time::timeout(limit, inbox.message())
+                .await
+                .map_err(|_| io::Error::other("the guest fell silent"))?,
+            None => inbox.message().await,
+        };
+        let (channel, forwarded_port) = match report? {
+            Report::Alive => continue,
             Report::Ended(exit) => return Ok(exit),
             Report::Vitals(vitals) => {
                 on_signal(Signal::Vitals(vitals));

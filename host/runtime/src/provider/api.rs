@@ -18,13 +18,14 @@ use tokio_tungstenite::{
 use super::bindings::{
     codeybox::plugin::{
         host::{Method, Response},
-        types::Error,
+        types::{Error, Wait},
     },
     exports::codeybox::plugin::provider::Websocket,
 };
 use crate::process::Child;
 
 const DEADLINE: Duration = Duration::from_secs(120);
+const USUAL_WAIT_SECONDS: u32 = 60;
 const MAX_BODY_BYTES: usize = 4 << 20;
 const CHUNK_BYTES: usize = 32 << 10;
 const PING_EVERY: Duration = Duration::from_secs(15);
@@ -43,6 +44,10 @@ fn client() -> Result<&'static Client, Error> {
     let built =
         CLIENT.get_or_init(|| Client::builder().redirect(reqwest::redirect::Policy::none()).http1_only().build());
     built.as_ref().map_err(|error| Error::Invalid(format!("{error}; install the system's ca-certificates")))
+}
+
+fn retry_after(response: &reqwest::Response) -> Option<u32> {
+    response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok()
 }
 
 impl Api {
@@ -75,10 +80,10 @@ impl Api {
                 return Err(Error::Unavailable(format!("{} answered with more than 4 MiB", self.url)));
             }
         }
-        let retry_after = response.headers().get(header::RETRY_AFTER);
+
         Ok(Response {
             status: response.status().as_u16(),
-            retry_after_seconds: retry_after.and_then(|value| value.to_str().ok()?.parse().ok()),
+            retry_after_seconds: retry_after(&response),
             body: String::from_utf8_lossy(&body).into(),
         })
     }
@@ -91,6 +96,10 @@ impl Api {
             request.header(header::SEC_WEBSOCKET_VERSION, "13").header(header::SEC_WEBSOCKET_KEY, generate_key());
         let response = tokio::time::timeout(DEADLINE, request.send()).await.map_err(|error| self.unreachable(error))?;
         let response = response.map_err(|error| self.unreachable(error))?;
+        if response.status() == StatusCode::TOO_MANY_REQUESTS {
+            let seconds = retry_after(&response).unwrap_or(USUAL_WAIT_SECONDS);
+            return Err(Error::Busy(Wait { message: format!("{} answered 429", self.url), seconds }));
+        }
         if response.status() != StatusCode::SWITCHING_PROTOCOLS {
             return Err(Error::Unavailable(format!("{} refused to run a command: {}", self.url, response.status())));
         }

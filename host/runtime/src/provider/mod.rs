@@ -21,6 +21,7 @@ use codeybox_model::{
 };
 pub(crate) use grants::Grants;
 pub use sandbox::{Command, Sandbox};
+use sha2::{Digest, Sha256};
 use wasmtime::Store;
 
 use crate::{Error, Plugin, Result, Runtime, instance::State, process::Fence};
@@ -58,11 +59,22 @@ pub struct ProviderSetup {
     pub api: Option<Api>,
     /// For every command in a guest.
     pub guest_env: Vec<(String, String)>,
+    /// A guest that says nothing for so long is lost.
+    pub longest_silence: Duration,
 }
 
 impl ProviderSetup {
     pub fn makes_guests(&self) -> bool {
         self.needs.isolation == Isolation::Guest
+    }
+
+    /// A digest of all that can decide where guests are: the settings, the API and the plugin's own variables.
+    pub fn location(&self) -> String {
+        let own = self.plugin.manifest().id.to_ascii_uppercase();
+        let variables = Vec::from_iter(self.environment.iter().filter(|(name, _)| name.starts_with(&own)));
+        let api = self.api.as_ref().map(|api| (api.url.as_str(), api.token.as_ref().ok().map(|token| token.expose())));
+        let digest = || hex::encode(Sha256::digest(format!("{:?}", (&self.settings, variables, api))));
+        self.makes_guests().then(digest).unwrap_or_default()
     }
 }
 

@@ -160,6 +160,7 @@ impl Sandbox {
             gateway: command.gateway,
             forwarded_ports: command.forwarded_ports,
             sample_interval: command.sample_interval,
+            longest_silence: is_guest.then_some(self.provider.longest_silence),
         };
         let grants = Grants::new(self.provider.clone());
         let child = match transport {

@@ -74,6 +74,9 @@ impl Settings {
 /// A virtual machine runs long before its agent answers, and `incus wait` is too new to count on.
 fn boot(client: &Client, name: &str, instance: &Instance) -> Result<(), Error> {
     let (at, began) = (client.at(name), Instant::now());
+    if instance.status == "Error" {
+        client.change(&["stop", "--force", &at])?;
+    }
     client.change(&["start", &at])?;
     if instance.is_container() {
         return Ok(());
@@ -152,16 +155,18 @@ impl Provider for Incus {
         let client = Client::new()?;
         let (instance, at) = (Instance::read(&client, &name)?, client.at(&name));
         let has_room_for_memory = instance.config.get("migration.stateful").is_some_and(|value| value == "true");
-        match instance.status.as_str() {
+        let is_synced = match instance.status.as_str() {
             "Stopped" => return Ok(()),
             "Frozen" if suspend => return Ok(()),
-            "Running" => drop(client.ask(&["exec", &at, "-T", "--", "sh", "-c", BEFORE_STOP])?),
-            _ => {}
-        }
+            "Running" => client.ask(&["exec", &at, "-T", "--", "sh", "-c", BEFORE_STOP]).is_ok(),
+            // A clean stop never ends if the guest is frozen.
+            _ => return client.change(&["stop", "--force", &at]),
+        };
         match suspend {
-            true if instance.is_container() => client.change(&["pause", &at]),
-            true if has_room_for_memory => client.change(&["stop", "--stateful", &at]),
-            // All is on disk by now. A clean stop takes seconds, and never ends if the guest is frozen.
+            _ if !is_synced && client.ask(&["stop", "--timeout=15", &at]).is_ok() => Ok(()),
+            true if is_synced && instance.is_container() => client.change(&["pause", &at]),
+            true if is_synced && has_room_for_memory => client.change(&["stop", "--stateful", &at]),
+            // Once all is on disk, a clean stop would only take longer.
             _ => client.change(&["stop", "--force", &at]),
         }
     }

@@ -110,6 +110,8 @@ impl<R: Reach> Provider for Multipass<R> {
 
     fn create(name: String, source: Option<String>) -> Result<(), Error> {
         if let Some(source) = source {
+            // Somebody may have started it, as `multipass start --all` does.
+            Self::stop(source.clone(), false)?;
             return Self::run(&["clone", own(&source)?, "--name", own(&name)?], SLOW_SECONDS).map(drop);
         }
         let Settings { image, cpus, memory_megabytes, disk_gigabytes } = provider::settings()?;
@@ -141,8 +143,8 @@ impl<R: Reach> Provider for Multipass<R> {
         match Self::state(&name)?.as_str() {
             "Stopped" => return Ok(()),
             "Suspended" if suspend => return Ok(()),
-            // Forcing it off, should that be needed, must lose nothing.
-            "Running" => drop(Self::run(&["exec", &name, "--no-map-working-directory", "--", "sync"], QUICK_SECONDS)?),
+            // Forcing it off, should that be needed, must lose as little as can be.
+            "Running" => drop(Self::run(&["exec", &name, "--no-map-working-directory", "--", "sync"], QUICK_SECONDS)),
             _ => {}
         }
         let (verb, seconds) = if suspend { ("suspend", SUSPEND_SECONDS) } else { ("stop", QUICK_SECONDS) };
