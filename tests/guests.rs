@@ -4,8 +4,10 @@ use codeybox_test_support::*;
 use rustix::process::Signal;
 
 /// Its first run leaves a process that goes on editing, and waits. The next one finishes, if that process is gone.
+/// It drops our mark: these guests share the host's kernel, so recovery would find it by that, and not by the fence.
 pub const INTERRUPTED: &str = "do: if [ -e first ]; then size=$(wc -c <first); sleep 0.3; [ $size = $(wc -c <first) ] && touch second; \
-    else touch first; setsid sh -c 'while :; do echo >>first; sleep 0.02; done' & echo awaiting; sleep 600; fi";
+    else touch first; unset CODEYBOX_OWNER; setsid sh -c 'while :; do echo >>first; sleep 0.02; done' & \
+    echo awaiting; exec sleep 600; fi";
 
 macro_rules! on_each_provider {
     ($($test:ident),*) => {
