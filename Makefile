@@ -8,11 +8,12 @@ NODE_PRESET := prettier@3.10.3 eslint@9.9.1
 PYTHON_PRESET := ruff==0.14.0 pytest==9.2.0
 SPRITES_SDK := sprites-py==0.7.2
 PYTHON_LINTERS := ruff==0.14.0 mypy==1.18.2
+COMPONENTIZE := componentize-py==0.25.1
 
 # Tests that need root are reported as ignored for other users.
 IS_ROOT := $(filter 0,$(shell id -u))
 
-.PHONY: demo test test-incus lint bench soak install build-tools test-tools
+.PHONY: demo test test-incus lint docs bench soak install build-tools test-tools
 
 demo: build-tools
 	cargo build --locked --workspace
@@ -30,8 +31,14 @@ lint: build-tools $(TOOLS)/lint/installed
 	rustup component add rustfmt clippy
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	$(TOOLS)/lint/bin/ruff check --no-cache --line-length 120 tests
+	$(TOOLS)/lint/bin/ruff check --no-cache --line-length 120 tests examples
 	$(TOOLS)/lint/bin/mypy --strict --cache-dir $(TOOLS)/lint/cache tests/servers
+	rm -rf $(TOOLS)/bindings && $(TOOLS)/lint/bin/componentize-py -d wit -w agent-plugin bindings $(TOOLS)/bindings
+	MYPYPATH=$(TOOLS)/bindings $(TOOLS)/lint/bin/mypy --strict --follow-imports silent --cache-dir $(TOOLS)/lint/cache examples
+
+# Rewrites the references that are generated from the code.
+docs: build-tools
+	UPDATE_GENERATED=1 cargo test --locked --workspace --test outside -- is_generated
 
 bench: test-tools
 	cargo bench --locked --bench speed
@@ -67,5 +74,5 @@ $(TOOLS)/python/installed: $(TOOLS)/lint/installed
 $(TOOLS)/lint/installed: Makefile
 	@python3 -c 'import ensurepip' 2>/dev/null || scripts/install-packages python3-venv=python3-venv
 	python3 -m venv $(TOOLS)/lint
-	$(TOOLS)/lint/bin/pip install --quiet $(PYTHON_LINTERS)
+	$(TOOLS)/lint/bin/pip install --quiet $(PYTHON_LINTERS) $(COMPONENTIZE)
 	touch $@

@@ -1,12 +1,15 @@
 //! Builds every plugin under `plugins/` and the guest helper from source, for `lib.rs` to embed.
 
 use std::{
+    collections::BTreeMap,
     env,
     error::Error,
     fs,
     path::{Path, PathBuf},
     process::Command,
 };
+
+use wasm_encoder::{ComponentSection, CustomSection};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -21,15 +24,20 @@ fn main() -> Result<()> {
     // Beside the profile directories, so that debug builds, release builds and Clippy share it.
     let build = out.ancestors().nth(4).ok_or("OUT_DIR is not in a target directory")?.join("embedded");
 
-    let packages = plugin_packages(&root.join("plugins"))?;
-    cargo(&root, &build, WASM, "", &packages)
+    let plugins = plugin_packages(&root.join("plugins"))?;
+    cargo(&root, &build, WASM, "", &Vec::from_iter(plugins.keys().cloned()))
         .map_err(|error| format!("{error}. If the target is missing, run: rustup target add {WASM}"))?;
-    let plugins: String = packages
-        .iter()
-        .map(|package| build.join(format!("{WASM}/bundled/{}.wasm", package.replace('-', "_"))))
-        .map(|file| format!("include_bytes!({file:?}),"))
-        .collect();
-    fs::write(out.join("plugins.rs"), format!("&[{plugins}]"))?;
+    let mut embedded = String::new();
+    for (package, source) in &plugins {
+        // What `codeybox plugin build` does for others.
+        let file = format!("{}.wasm", package.replace('-', "_"));
+        let mut bytes = fs::read(build.join(WASM).join("bundled").join(&file))?;
+        let manifest = fs::read(source.join("plugin.json"))?;
+        CustomSection { name: "codeybox-manifest".into(), data: manifest.into() }.append_to_component(&mut bytes);
+        fs::write(out.join(&file), bytes)?;
+        embedded += &format!("include_bytes!({:?}),", out.join(file));
+    }
+    fs::write(out.join("plugins.rs"), format!("&[{embedded}]"))?;
 
     // Static, so that it runs in a sandbox whatever C library that has.
     let target = env::var("TARGET")?;
@@ -39,14 +47,14 @@ fn main() -> Result<()> {
 }
 
 /// The package in `plugins/KIND/NAME` is `codeybox-KIND-NAME`.
-fn plugin_packages(plugins: &Path) -> Result<Vec<String>> {
-    let mut packages = Vec::new();
+fn plugin_packages(plugins: &Path) -> Result<BTreeMap<String, PathBuf>> {
+    let mut packages = BTreeMap::new();
     for kind in ["agent", "sandbox"] {
         for plugin in fs::read_dir(plugins.join(kind))? {
-            packages.push(format!("codeybox-{kind}-{}", plugin?.file_name().display()));
+            let plugin = plugin?;
+            packages.insert(format!("codeybox-{kind}-{}", plugin.file_name().display()), plugin.path());
         }
     }
-    packages.sort();
     Ok(packages)
 }
 

@@ -2,13 +2,15 @@
 
 pub mod cli;
 #[cfg(not(target_family = "wasm"))]
+pub mod recording;
+#[cfg(not(target_family = "wasm"))]
 pub mod testing;
 
 use std::{any::Any, cell::RefCell, marker::PhantomData};
 
 use bindings::exports::codeybox::plugin::agent::Guest;
 pub use bindings::exports::codeybox::plugin::agent::{
-    Event, HomeFile, Launch, Outcome, Quota, Scope, Source, ToolCall, ToolResult, Turn, Usage,
+    Account, Event, HomeFile, Launch, Outcome, Quota, Scope, Source, ToolCall, ToolResult, Turn, Usage,
 };
 use serde::de::DeserializeOwned;
 
@@ -44,10 +46,16 @@ pub trait Agent: Sized + 'static {
 }
 
 impl Turn {
+    /// Whether the credential in use has this `name`.
+    pub fn uses(&self, credential: &str) -> bool {
+        self.account.as_ref().is_some_and(|account| account.credential == credential)
+    }
+}
+
+impl Account {
     /// One of the credential's `login.extra` values.
-    pub fn login_extra(&self, name: &str) -> Option<String> {
-        let extra: serde_json::Value = serde_json::from_str(self.login.as_ref()?).ok()?;
-        extra[name].as_str().map(Into::into)
+    pub fn extra(&self, name: &str) -> Option<&str> {
+        self.extra.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 }
 
@@ -102,7 +110,6 @@ macro_rules! export_agent {
         const _: () = {
             type Plugin = $crate::agent::Exported<$agent>;
     $crate::agent::bindings::export_agent_world!(Plugin with_types_in $crate::agent::bindings);
-            $crate::embed_manifest!();
         };
     };
 }

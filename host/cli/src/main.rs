@@ -3,6 +3,7 @@
 mod api_key;
 mod client;
 mod commands;
+mod config_editor;
 mod detect;
 mod local;
 mod sources;
@@ -13,7 +14,8 @@ mod watcher;
 use std::{process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand};
-use commands::{agents, config, demo, doctor, init, prompts, queue, quota, run, serve, workers};
+use codeybox_runtime::native;
+use commands::{agents, config, demo, doctor, init, plugin, prompts, queue, quota, run, serve, workers};
 
 /// Runs coding agents in sandboxes, audits their work and lands it.
 #[derive(Parser)]
@@ -47,6 +49,10 @@ enum Command {
     Config(config::Arguments),
     /// Write the planner's and the reviewers' prompts as files to edit
     Prompts(prompts::Arguments),
+    /// Install and manage plugins, or write one
+    Plugin(plugin::Arguments),
+    #[command(name = native::COMMAND, hide = true)]
+    NativeCall { library: std::path::PathBuf, sha256: String },
 }
 
 async fn execute(command: Command) -> anyhow::Result<ExitCode> {
@@ -62,6 +68,8 @@ async fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Workers(arguments) => workers::execute(arguments).await,
         Command::Config(arguments) => config::execute(arguments),
         Command::Prompts(arguments) => prompts::execute(arguments),
+        Command::Plugin(arguments) => plugin::execute(arguments).await,
+        Command::NativeCall { library, sha256 } => Ok(native::serve(&library, &sha256).map(|()| ExitCode::SUCCESS)?),
     }
 }
 

@@ -60,12 +60,17 @@ impl ConfigFile {
 
     /// `adjust` sees the file's values with the environment's laid over them.
     pub fn settings_with(&self, adjust: impl FnOnce(&mut Map<String, Value>)) -> Result<Settings> {
+        self.settings_of(self.blame(self.tree())?, adjust)
+    }
+
+    /// As if the file held `tree`.
+    pub fn settings_of(&self, mut tree: Value, adjust: impl FnOnce(&mut Map<String, Value>)) -> Result<Settings> {
         let read = || {
             let directory =
                 env::current_dir()?.join(self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("")));
-            let mut tree = self.tree()?;
+
             for (name, value) in environment() {
-                layers::variable_path(&name).inspect(|path| layers::set(&mut tree, path, &value));
+                layers::variable_path(&name).inspect(|path| layers::set(&mut tree, path, value.as_str()));
             }
             tree.as_object_mut().map(adjust);
             Settings::read(tree, &directory).map_err(|error| anyhow!(error))

@@ -55,6 +55,15 @@ pub fn remark(text: &str) {
     let _ = writeln!(anstream::stderr(), "{NOTE}note:{NOTE:#} {}", printable(text));
 }
 
+pub fn warn(text: &str) {
+    let _ = writeln!(anstream::stderr(), "{BAD}warning:{BAD:#} {}", printable(text));
+}
+
+/// What the user must read before they answer a question, and the question.
+pub fn prompt(text: &str) {
+    let _ = write!(io::stderr(), "{}", printable(text));
+}
+
 pub fn report(error: &anyhow::Error) -> ExitCode {
     // Whoever read our output, such as `head`, has all that they want.
     if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {

@@ -151,6 +151,7 @@ impl Engine {
 
     /// Recovers what the last run left in flight, and only then starts to dispatch.
     pub async fn start(&self) {
+        self.config().report_refused_plugins();
         recovery::start(self).await;
         let pauses = self.store.read(|view| view.pauses(chrono::Utc::now())).await.unwrap_or_default();
         if let Some(pause) = pauses.of(&Scope::Queue) {

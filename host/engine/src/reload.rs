@@ -42,6 +42,7 @@ impl Engine {
                 restart_required.iter().for_each(|key| tracing::warn!("{key} has changed, which needs a restart"));
                 new.masker.learn(old.masker.secrets());
                 self.log_changes(&old, &new);
+                new.report_refused_plugins();
                 self.config.send_replace(Arc::new(new));
                 self.apply_limits();
                 self.workspaces.health.forget();
@@ -80,7 +81,9 @@ impl Engine {
     async fn check_agents_stay(&self, old: &Config, new: Config) -> Result<Config, String> {
         let classes = old.settings.agent_classes.iter().map(|class| class.id.clone());
         let classes = Vec::from_iter(classes.filter(|id| new.settings.agent_class(id).is_none()));
-        let agents = Vec::from_iter(old.agents.keys().filter(|name| new.agent(name).is_err()).cloned());
+        let agents = Vec::from_iter(
+            old.catalog().agents.into_iter().filter(|name| new.catalog().agent(name).is_err()).map(String::from),
+        );
         if classes.is_empty() && agents.is_empty() {
             return Ok(new);
         }

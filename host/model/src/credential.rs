@@ -46,7 +46,7 @@ pub struct Login {
     pub token: String,
     /// Milliseconds since the Unix epoch. With none, a token that is a JWT tells it.
     pub expires_at: Option<String>,
-    /// What the plugin is given. It must not be secret.
+    /// The texts that the plugin is given. A token is never among them.
     #[serde(default)]
     pub extra: BTreeMap<String, String>,
 }
@@ -54,8 +54,8 @@ pub struct Login {
 pub struct Token<'a> {
     pub kind: &'a Credential,
     pub secret: Secret,
-    /// The login's `extra` values, as a JSON object.
-    pub login: Option<String>,
+    /// The login's `extra` values.
+    pub extra: Vec<(String, String)>,
     pub expires_at: Option<Time>,
 }
 
@@ -71,9 +71,14 @@ impl Credential {
             Some(pointer) => file.pointer(pointer).and_then(Value::as_i64).and_then(Time::from_timestamp_millis),
             None => jwt_expiry(token),
         };
-        let extra =
-            Value::from_iter(extra.iter().filter_map(|(name, pointer)| Some((name, file.pointer(pointer)?.clone()))));
-        Some(Token { kind: self, secret: Secret::new(token), login: Some(extra.to_string()), expires_at })
+        let text_at =
+            |(name, pointer): (&String, &String)| Some((name.clone(), file.pointer(pointer)?.as_str()?.into()));
+        Some(Token {
+            kind: self,
+            secret: Secret::new(token),
+            extra: extra.iter().filter_map(text_at).collect(),
+            expires_at,
+        })
     }
 }
 
@@ -89,13 +94,17 @@ pub fn read<'a>(kinds: &[&'a Credential], text: &str) -> Result<Token<'a>, Strin
         let file =
             serde_json::from_str(text).map_err(|error| format!("is not valid JSON, at line {}", error.line()))?;
         let found = kinds.iter().find_map(|kind| kind.in_login(&file));
-        return found.ok_or("holds no login that this agent can use; log in with its CLI".into());
+        let mut token = found.ok_or("holds no login that this agent can use; log in with its CLI")?;
+        // A manifest could point at a token.
+        let secrets = secrets_in(&Vec::from_iter(kinds.iter().copied().cloned()), text);
+        token.extra.retain(|(_, value)| secrets.iter().all(|secret| secret.expose() != value));
+        return Ok(token);
     }
     if text.is_empty() || text == "null" || text.contains(|c: char| c.is_whitespace() || "\"[]".contains(c)) {
         return Err("holds neither one token nor a login's JSON".into());
     }
     let kind = kind_of(kinds, text)?;
-    Ok(Token { kind, secret: Secret::new(text), login: None, expires_at: None })
+    Ok(Token { kind, secret: Secret::new(text), extra: Vec::new(), expires_at: None })
 }
 
 /// Never a guess between two APIs, which would show the token to the wrong one.
@@ -126,4 +135,21 @@ pub fn secrets_in(kinds: &[Credential], text: &str) -> Vec<Secret> {
 fn jwt_expiry(token: &str) -> Option<Time> {
     let claims: Value = serde_json::from_slice(&BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?).ok()?;
     Time::from_timestamp_secs(claims["exp"].as_i64()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_manifest_cannot_have_a_token_handed_to_its_plugin() {
+        let extra = json!({ "account": "/id", "token": "/access", "refresh": "/refresh_token", "all": "" });
+        let kind = json!({ "name": "a", "variable": "A", "header": "a", "url": "https://example.com",
+            "login": { "token": "/access", "extra": extra } });
+        let kind: Credential = serde_json::from_value(kind).unwrap();
+        let token = read(&[&kind], r#"{ "id": "me", "access": "secret-1", "refresh_token": "secret-2" }"#).unwrap();
+        assert_eq!(token.extra, [("account".into(), "me".into())]);
+    }
 }

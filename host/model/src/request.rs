@@ -60,6 +60,8 @@ pub struct NewItem {
 pub struct Catalog<'a> {
     pub settings: &'a Settings,
     pub agents: Vec<&'a str>,
+    /// Those of `agents` whose plugins are not loaded, with why.
+    pub absent: &'a std::collections::BTreeMap<String, String>,
     pub masker: &'a Masker,
 }
 
@@ -197,6 +199,11 @@ impl NewItem {
         let named = self.agent.as_deref().map(|name| catalog.agent(name)).transpose()?;
         let class = self.agent_class_id.as_ref().or(project.default_agent_class.as_ref().filter(|_| named.is_none()));
         let class = class.map(|id| catalog.class(id)).transpose()?;
+        if let (None, Some((_, why))) =
+            (class, crate::settings::named(catalog.absent, named.as_ref().unwrap_or(&project.agent)))
+        {
+            return Err(Refusal::Invalid(why.clone()));
+        }
         let min_score = check_min_score(self.min_model_score.unwrap_or(0), class.is_some())?;
         // Until one has run, a class item shows its class's best member.
         let best = class

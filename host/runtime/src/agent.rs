@@ -4,13 +4,17 @@ use std::time::Duration;
 
 use bindings::AgentPlugin;
 pub use bindings::exports::codeybox::plugin::agent::{
-    Event as AgentEvent, Launch, Outcome, Quota, Scope as UsageScope, Source, Turn, Usage,
+    Account, Event as AgentEvent, Launch, Outcome, Quota, Scope as UsageScope, Source, Turn, Usage,
 };
+use codeybox_model::manifest::stays_inside;
 use wasmtime::Store;
 
-use crate::{Error, Plugin, Result, Runtime, instance::State};
+use crate::{
+    Error, Plugin, Result, Runtime,
+    instance::{State, brief},
+};
 
-mod bindings {
+pub(crate) mod bindings {
     wasmtime::component::bindgen!({ path: "../../wit", world: "agent-plugin", exports: { default: async } });
 }
 
@@ -19,7 +23,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 #[derive(Clone)]
 pub struct Agent {
     runtime: Runtime,
-    plugin: Plugin,
+    pub(crate) plugin: Plugin,
 }
 
 /// The plugin instance that follows one run of the CLI.
@@ -45,7 +49,17 @@ impl Agent {
             Ok((exports, launch))
         });
         let (exports, launch) = call.await?;
-        let launch = launch.map_err(|why| Error::Invalid(format!("plugin {}: {why}", self.plugin.manifest().id)))?;
+        let id = &self.plugin.manifest().id;
+        let launch = launch.map_err(|why| Error::Invalid(format!("plugin {id}: {}", brief(&why))))?;
+        if launch.argv.is_empty() {
+            return Err(Error::Plugin(format!("plugin {id} named no program to run")));
+        }
+        if let Some(file) = launch.files.iter().find(|file| !stays_inside(&file.path)) {
+            return Err(Error::Plugin(format!(
+                "plugin {id} may not write {:?}, which is outside HOME",
+                brief(&file.path)
+            )));
+        }
         Ok((AgentRun { agent: self.clone(), store, exports }, launch))
     }
 }

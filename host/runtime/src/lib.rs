@@ -3,22 +3,24 @@
 //! Callers get plain values, [`Agent`] and [`Provider`], and never see wasmtime.
 
 mod agent;
+pub mod conformance;
 mod instance;
+pub mod native;
 mod plugin;
 mod process;
 mod provider;
 
 use std::{path::PathBuf, sync::Arc};
 
-pub use agent::{Agent, AgentEvent, AgentRun, Launch, Outcome, Quota, Source, Turn, Usage, UsageScope};
+pub use agent::{Account, Agent, AgentEvent, AgentRun, Launch, Outcome, Quota, Source, Turn, Usage, UsageScope};
 pub use codeybox_guest::{Exit, GATEWAY_PLACEHOLDER, Vitals};
 use codeybox_model::{FailureKind, Halt};
-pub use plugin::Plugin;
+pub use plugin::{INTERFACE_VERSION, MAX_FILE_BYTES, Plugin};
 pub use process::{
     Signal, Streams,
     toolchains::{find_program, is_installed},
 };
-pub use provider::{Api, Command, Health, Layout, Provider, ProviderSetup, Role, Sandbox, conformance};
+pub use provider::{Api, Command, Health, Layout, Provider, ProviderSetup, Role, Sandbox};
 
 use crate::{instance::Wasm, process::Launcher, provider::Fences};
 

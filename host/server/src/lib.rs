@@ -18,6 +18,7 @@ use codeybox_model::secrets::Secret;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+pub use crate::wire::plugins::PluginRecord;
 use crate::{error::ApiError, listener::Closable};
 
 /// A prompt of 1 MiB can take six as JSON.

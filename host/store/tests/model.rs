@@ -149,7 +149,8 @@ impl Simulation {
 
     async fn create(&mut self) {
         let (id, masker) = (ItemId::random(), Masker::new(&[]).unwrap());
-        let catalog = Catalog { settings: &self.settings, agents: vec!["claude"], masker: &masker };
+        let catalog =
+            Catalog { absent: &Default::default(), settings: &self.settings, agents: vec!["claude"], masker: &masker };
         let request = NewItem { project_id: "app".into(), title: "t".into(), prompt: "p".into(), ..NewItem::default() };
         let edit = request.accept(&catalog, id, chrono::Utc::now()).unwrap();
         self.store.write(|transaction| transaction.create(edit, &[])).await.unwrap();

@@ -4,6 +4,7 @@
 mod crashes;
 mod github;
 mod guests;
+mod plugins;
 mod servers;
 mod service;
 mod world;
@@ -16,6 +17,7 @@ use std::{
 
 pub use github::*;
 pub use guests::*;
+pub use plugins::*;
 pub use serde_json::{Value, json};
 pub use servers::*;
 pub use service::*;
@@ -83,4 +85,18 @@ impl Run for Command {
         assert_eq!(output.status.code(), Some(1), "{:?}:\n{}", Vec::from_iter(self.get_args()), both_streams(&output));
         both_streams(&output)
     }
+}
+
+/// Holds a generated file to what the code gives now. With `UPDATE_GENERATED=1` it is written instead.
+#[track_caller]
+pub fn assert_generated(relative: &str, text: &str) {
+    let path = source_root().join(relative);
+    if std::env::var_os("UPDATE_GENERATED").is_some() {
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, text).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(path).is_ok_and(|present| present == text),
+        "{relative} is out of date; run `make docs`"
+    );
 }

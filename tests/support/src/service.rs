@@ -271,10 +271,7 @@ impl Service {
     /// Saves the world's config, and waits until the service has taken it.
     #[track_caller]
     pub fn reload(&self, world: &World) {
-        let reloads = || self.log().matches("settings reloaded").count();
-        let before = reloads();
-        world.save_config();
-        eventually("the reload", || (reloads() > before).then_some(()));
+        self.after(|| world.save_config());
     }
 
     /// `codeybox`, pointed at this service.

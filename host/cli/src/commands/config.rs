@@ -40,6 +40,9 @@ pub fn execute(arguments: Arguments) -> Result<ExitCode> {
     let config = file.resolve(file.settings()?, Vec::from_iter(api_key::from_environment().map(Secret::new)))?;
     let name = file.path.as_ref().map(|path| path.display().to_string());
     let Command::Show { json } = arguments.command else {
+        if let Some(why) = config.plugins.refusals().next() {
+            anyhow::bail!("{why}");
+        }
         terminal::line(
             &name.map_or("There is no config file; the defaults are valid".into(), |name| format!("{name} is valid")),
         )?;

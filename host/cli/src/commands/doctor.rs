@@ -25,7 +25,11 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     found.extend(checks::run(&local.engine, arguments.thorough).await);
     local.close().await;
 
-    for Check { status, subject, detail } in &found {
+    report(&found)
+}
+
+pub fn report(found: &[Check]) -> Result<ExitCode> {
+    for Check { status, subject, detail } in found {
         let (style, label) = match status {
             Status::Ok => (terminal::GOOD, "ok      "),
             Status::Warning => (terminal::NOTE, "warning "),

@@ -5,6 +5,7 @@ pub mod config;
 pub mod demo;
 pub mod doctor;
 pub mod init;
+pub mod plugin;
 pub mod prompts;
 pub mod queue;
 pub mod quota;

@@ -4,11 +4,21 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Result, bail};
-use codeybox_model::{ItemId, State, WorkItem, network::HostRule, request::NewItem, settings::layers};
+use anyhow::{Result, anyhow, bail, ensure};
+use codeybox_model::{
+    ItemId, State, WorkItem,
+    manifest::{Kind, Manifest},
+    network::HostRule,
+    request::NewItem,
+    settings::layers,
+};
+use codeybox_runtime::Plugin;
 use serde_json::{Value, json};
 
-use super::{read_prompt, title_of};
+use super::{
+    plugin::consent::{Terms, put_on_trial},
+    read_prompt, title_of,
+};
 use crate::{
     detect,
     local::{Local, only_project},
@@ -34,6 +44,11 @@ pub struct Arguments {
     /// Use this shell command as the agent. It gets the task on stdin
     #[arg(long, value_name = "CMD", conflicts_with = "agent")]
     agent_command: Option<String>,
+    /// Try this plugin file, with nothing installed: an agent does the task, and a provider makes its sandboxes
+    #[arg(long, value_name = "FILE")]
+    plugin: Option<PathBuf>,
+    #[command(flatten)]
+    terms: Terms,
     /// A shell command that must pass; the agent gets its output and tries again. May be repeated
     #[arg(long, value_name = "CMD")]
     check: Vec<String>,
@@ -48,8 +63,15 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    fn chosen_agent(&self) -> Option<&str> {
-        self.agent_command.as_ref().map(|_| "command").or(self.agent.as_deref())
+    fn chosen_agent(&self, tried: Option<&Plugin>) -> Result<Option<String>> {
+        let named = self.agent_command.as_ref().map(|_| "command".into()).or(self.agent.clone());
+        match tried.map(Plugin::manifest) {
+            Some(Manifest { id, kind: Kind::Agent(_), .. }) => {
+                ensure!(named.is_none(), "--plugin is an agent, so leave out --agent and --agent-command");
+                Ok(Some(id.clone()))
+            }
+            _ => Ok(named),
+        }
     }
 }
 
@@ -62,7 +84,10 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     let (repository, title) = (UserRepository::here()?, title_of(&task));
     arguments.check.iter().try_for_each(|command| require_program(command))?;
     let branch = branch_name(&repository, &title);
-    let local = open(&arguments, &repository, &branch).await?;
+    let tried = arguments.plugin.as_deref().map(Plugin::from_file).transpose().map_err(|error| anyhow!(error))?;
+    ensure!(tried.is_some() || arguments.terms.is_empty(), "--yes, --set and --native go with --plugin");
+    let agent = arguments.chosen_agent(tried.as_ref())?;
+    let local = open(&arguments, &repository, &branch, tried.as_ref()).await?;
 
     let head = repository.head();
     if !repository.git(&["--no-optional-locks", "status", "--porcelain"])?.is_empty() {
@@ -71,15 +96,7 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     if let Some(head) = &head {
         repository.git(&["branch", "--no-track", &branch, head])?;
     }
-    let ran = local
-        .run(NewItem {
-            project_id: PROJECT.into(),
-            agent: arguments.chosen_agent().map(Into::into),
-            title,
-            prompt: task,
-            ..NewItem::default()
-        })
-        .await;
+    let ran = local.run(NewItem { project_id: PROJECT.into(), agent, title, prompt: task, ..NewItem::default() }).await;
     let edits = ran.as_ref().ok().and_then(WorkItem::newest_edits);
     if let (None, Some(head)) = (&edits, &head) {
         repository.git(&["update-ref", "-d", &format!("refs/heads/{branch}"), head])?;
@@ -112,7 +129,17 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     conclude(&item, edits.map(|_| branch.as_str()))
 }
 
-async fn open(arguments: &Arguments, repository: &UserRepository, branch: &str) -> Result<Local> {
+async fn open(
+    arguments: &Arguments,
+    repository: &UserRepository,
+    branch: &str,
+    tried: Option<&Plugin>,
+) -> Result<Local> {
+    let approve = |plugin: &Plugin| match plugin.manifest().grants().is_empty() {
+        true => arguments.terms.without_asking(plugin),
+        false => arguments.terms.approve(plugin, &Default::default(), "Run the task with it?"),
+    };
+    let trial = tried.zip(tried.map(approve).transpose()?);
     let gates = arguments.check.iter().zip(1..).map(|(command, number)| {
         let name = if arguments.check.len() == 1 { "check".into() } else { format!("check {number}") };
         detect::shell_gate(&name, vec!["sh", "-c", command])
@@ -126,7 +153,7 @@ async fn open(arguments: &Arguments, repository: &UserRepository, branch: &str) 
         "Id": PROJECT,
         "RepositoryUrl": repository.root.to_string_lossy(),
         "BaseBranch": branch,
-        "Agent": arguments.chosen_agent(),
+        "Agent": arguments.chosen_agent(tried)?,
         "AllowAgentQuestions": false,
         "GitAuthorName": name,
         "GitAuthorEmail": email,
@@ -144,13 +171,16 @@ async fn open(arguments: &Arguments, repository: &UserRepository, branch: &str) 
         layers::fill(profiles, &json!({ "run": { "Allow": hosts } }));
         hosts.push("*".into());
         layers::fill(profiles, &json!({ "run-setup": { "Allow": hosts } }));
+        if let Some((plugin, approval)) = trial {
+            put_on_trial(tree, plugin.manifest(), arguments.plugin.as_deref(), approval);
+        }
         if let Some(command) = &arguments.agent_command {
             *layers::entry(tree, "Agents") = json!({ "command": { "Config": { "Argv": ["sh", "-c", command] } } });
         }
     })?;
     // The project is ours, so the user knows its agent only by the flag.
     Local::open(&file, settings).await.map_err(|error| match format!("{error:#}").split_once("Projects[0].Agent: ") {
-        Some((_, cause)) => anyhow::anyhow!("--agent: {cause}; or give --agent-command"),
+        Some((_, cause)) => anyhow!("--agent: {cause}; or give --agent-command"),
         None => error,
     })
 }
@@ -160,7 +190,7 @@ fn require_program(command: &str) -> Result<()> {
     let first = command.split_whitespace().next().unwrap_or_default();
     if first.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte)) {
         let found = std::process::Command::new("sh").args(["-c", "command -v \"$1\"", "sh", first]).output()?;
-        anyhow::ensure!(found.status.success(), "--check: {first:?} is not on PATH; install it, or give its path");
+        ensure!(found.status.success(), "--check: {first:?} is not on PATH; install it, or give its path");
     }
     Ok(())
 }

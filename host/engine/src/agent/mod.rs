@@ -13,7 +13,7 @@ use codeybox_gateway::Rebuff;
 use codeybox_model::{
     FailureKind, Halt, ObjectId, Phase, Time, costs::Meter, network::Policy, prompt::Brief, speech::QuestionScanner,
 };
-use codeybox_runtime::{Command, Error, Exit, GATEWAY_PLACEHOLDER, Outcome, Role, Turn};
+use codeybox_runtime::{Account, Command, Error, Exit, GATEWAY_PLACEHOLDER, Outcome, Role, Turn};
 use listener::Listener;
 pub use routing::{Chosen, assign, choose, pass_on_timeout};
 pub use seats::{Seat, Seats};
@@ -195,10 +195,12 @@ impl AgentConfig {
     pub fn turn(&self, api: Option<&ApiAccess>, prompt: String, resume: Option<String>, workspace: String) -> Turn {
         Turn {
             id: uuid::Uuid::new_v4().to_string(),
-            credential: api.map(|api| api.kind.name.clone()),
-            api_url: api.map(|_| GATEWAY_PLACEHOLDER.into()),
-            stand_in: api.map(|api| api.upstream.stand_in.clone()),
-            login: api.and_then(|api| api.login.clone()),
+            account: api.map(|api| Account {
+                credential: api.kind.name.clone(),
+                api_url: GATEWAY_PLACEHOLDER.into(),
+                stand_in: api.upstream.stand_in.clone(),
+                extra: api.extra.clone(),
+            }),
             model: self.model.clone(),
             settings: self.settings.clone(),
             prompt,

@@ -65,7 +65,18 @@ pub async fn choose(worker: &Worker, demand: Demand, preferred: Option<Member>) 
             }
             Err(why) => return Err(Halt::Unavailable(Box::new((demand, why)))),
         };
-        let mut config = config.agent(&seat.member.route)?.clone();
+        let route = &seat.member.route;
+        let mut config = match (worker.config.agent(route), config.agent(route)) {
+            // Work finishes on the version of a plugin that it started with.
+            (Ok(then), now) if !now.as_ref().is_ok_and(|now| now.plugin.is_same_as(&then.plugin)) => then.clone(),
+            (_, now) => match config.absence_of_agent(route) {
+                Some(why) => {
+                    suspend(worker, route, why).await?;
+                    continue;
+                }
+                None => now?.clone(),
+            },
+        };
         config.model = seat.member.model.clone().or(config.model);
         match logins::access(engine, &config).await {
             Ok(api) => return Ok(Chosen { config, api, seat }),

@@ -41,8 +41,8 @@ pub struct Account {
 pub struct ApiAccess {
     pub upstream: Upstream,
     pub kind: Credential,
-    /// What the plugin may know of a login, as JSON.
-    pub login: Option<String>,
+    /// What the plugin may know of a login.
+    pub extra: Vec<(String, String)>,
     pub expires_at: Option<Time>,
     /// For people: where the credential came from.
     pub source: String,
@@ -106,12 +106,12 @@ impl Account {
                 set.ok_or(format!("there is no credential; set {names} in CodeyBox's environment, and restart it"))?
             }
         };
-        let Token { kind, secret, login, expires_at } =
+        let Token { kind, secret, extra, expires_at } =
             credential::read(&kinds, text.expose()).map_err(|why| format!("{source} {why}"))?;
         if let Some(at) = expires_at.filter(|at| *at <= Utc::now()) {
             return Err(format!("the login in {source} expired at {}; run its CLI once to renew it", spoken(at)));
         }
-        Ok(Some(ApiAccess { upstream: self.upstream(kind, secret)?, kind: kind.clone(), login, expires_at, source }))
+        Ok(Some(ApiAccess { upstream: self.upstream(kind, secret)?, kind: kind.clone(), extra, expires_at, source }))
     }
 
     /// All that must be masked, whether or not it is the credential in use.

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use codeybox_model::{
-    manifest::{AgentNeeds, Kind},
+    manifest::{AgentNeeds, Kind, Manifest},
     settings::{AgentEntry, Settings, layers, named},
 };
 use codeybox_runtime::Plugin;
 use serde_json::Value;
 
-use super::{Environment, account::Account, no_such, plugin_config};
+use super::{Environment, Plugins, account::Account, no_such};
 
 #[derive(Clone)]
 pub struct AgentConfig {
@@ -22,25 +22,28 @@ pub struct AgentConfig {
     pub account: Account,
 }
 
+#[derive(Default)]
+pub struct Agents {
+    pub ready: BTreeMap<String, AgentConfig>,
+    /// Those whose plugins are not loaded, with why.
+    pub absent: BTreeMap<String, String>,
+}
+
 /// The agents that have an entry, every agent plugin that needs none, and their instances.
-pub fn all(
-    settings: &Settings,
-    plugins: &BTreeMap<String, Plugin>,
-    environment: &Environment,
-) -> Result<BTreeMap<String, AgentConfig>, String> {
-    let kinds = BTreeMap::from_iter(plugins.iter().filter_map(|(id, plugin)| match &plugin.manifest().kind {
-        Kind::Agent(needs) => Some((id.clone(), (plugin, needs))),
+pub fn all(settings: &Settings, plugins: &Plugins, environment: &Environment) -> Result<Agents, String> {
+    let kinds = BTreeMap::from_iter(plugins.enabled().filter_map(|(known, plugin)| match &plugin.manifest().kind {
+        Kind::Agent(needs) => Some((known.id.clone(), (plugin, needs, &known.entry.config))),
         Kind::Provider(_) => None,
     }));
     let kind = |id: &str, key: &str| {
-        named(&kinds, id).ok_or_else(|| format!("{key}: {}", no_such("enabled agent plugin", id, kinds.keys())))
+        named(&kinds, id).ok_or_else(|| format!("{key}: {}", no_such("agent plugin", id, kinds.keys())))
     };
     let configure = |name: &str, entry: &AgentEntry, at: String| {
-        let (id, (plugin, needs)) = kind(entry.plugin.as_deref().unwrap_or(name), &format!("{at}.Plugin"))?;
+        let (_, (plugin, needs, shared)) = kind(entry.plugin.as_deref().unwrap_or(name), &format!("{at}.Plugin"))?;
         let like = entry.behaves_like.as_ref().map(|id| kind(id, &format!("{at}.BehavesLike"))).transpose()?;
-        let needs = like.map_or(*needs, |(_, (_, needs))| needs);
+        let needs = like.map_or(*needs, |(_, (_, needs, _))| needs);
         let mut given = Value::from(entry.config.clone());
-        layers::fill(&mut given, &plugin_config(settings, id).into());
+        layers::fill(&mut given, &(*shared).clone().into());
         let config =
             plugin.manifest().configure(given.as_object().unwrap_or(&entry.config), &format!("{at}.Config"))?;
         Ok::<_, String>(AgentConfig {
@@ -52,43 +55,65 @@ pub fn all(
             account: Account::new(&needs.credentials, entry, environment).map_err(|error| format!("{at}: {error}"))?,
         })
     };
-    let mut agents = BTreeMap::new();
+    let mut agents = Agents::default();
     for (name, entry) in &settings.agents {
-        agents.insert(name.clone(), configure(name, entry, format!("CodeyBox.Agents.{name}"))?);
-    }
-    for (id, (plugin, _)) in kinds.iter().filter(|(id, _)| named(&settings.agents, id).is_none()) {
-        if plugin.manifest().is_satisfied_by(&plugin_config(settings, id)) {
-            agents.insert(id.clone(), configure(id, &AgentEntry::default(), format!("CodeyBox.Plugins.{id}"))?);
+        let used = [entry.plugin.as_ref().unwrap_or(name)].into_iter().chain(&entry.behaves_like);
+        match used.filter_map(|id| plugins.absence(id)).next() {
+            Some(why) => drop(agents.absent.insert(name.clone(), why)),
+            None => drop(agents.ready.insert(name.clone(), configure(name, entry, format!("CodeyBox.Agents.{name}"))?)),
         }
     }
-    add_instances(&mut agents, settings, environment)?;
-    require_routes(&agents, settings).map(|()| agents)
-}
-
-/// An instance is its agent under another route key, perhaps with a credential of its own.
-fn add_instances(
-    agents: &mut BTreeMap<String, AgentConfig>,
-    settings: &Settings,
-    environment: &Environment,
-) -> Result<(), String> {
-    for instance in settings.instances() {
-        let at = format!("CodeyBox.AgentInstances: {}", instance.route());
-        let found = named(agents, &instance.agent).filter(|(name, _)| !name.contains('/'));
-        let (name, agent) =
-            found.ok_or_else(|| format!("{at}: {}", no_such("agent", &instance.agent, agents.keys())))?;
-        let mut agent = AgentConfig { name: format!("{name}/{}", instance.id), ..agent.clone() };
-        if !instance.login.is_empty() {
-            agent.account =
-                agent.account.with(&instance.login, environment).map_err(|error| format!("{at}: {error}"))?;
+    for known in plugins.iter().filter(|known| named(&settings.agents, &known.id).is_none()) {
+        let (id, manifest) = (&known.id, known.plugin.as_ref().map(Plugin::manifest));
+        match (plugins.absence(id), manifest) {
+            (_, Some(Manifest { kind: Kind::Provider(_), .. })) => {}
+            (Some(why), _) => drop(agents.absent.insert(id.clone(), why)),
+            (None, Some(manifest)) if manifest.is_satisfied_by(&known.entry.config) => {
+                agents
+                    .ready
+                    .insert(id.clone(), configure(id, &AgentEntry::default(), format!("CodeyBox.Plugins.{id}"))?);
+            }
+            (None, _) => {}
         }
-        agents.insert(agent.name.clone(), agent);
     }
-    Ok(())
+    agents.add_instances(settings, environment)?;
+    agents.require_routes(settings).map(|()| agents)
 }
 
-fn require_routes(agents: &BTreeMap<String, AgentConfig>, settings: &Settings) -> Result<(), String> {
-    let members = settings.agent_classes.iter().flat_map(|class| &class.members).map(|m| ("AgentClasses", m.route()));
-    let capped = settings.agent_concurrency.members.keys().map(|route| ("AgentConcurrency.Members", route.clone()));
-    let unknown = members.chain(capped).find(|(_, route)| named(agents, route).is_none());
-    unknown.map_or(Ok(()), |(key, route)| Err(format!("CodeyBox.{key}: {}", no_such("agent", &route, agents.keys()))))
+impl Agents {
+    /// An instance is its agent under another route key, perhaps with a credential of its own.
+    fn add_instances(&mut self, settings: &Settings, environment: &Environment) -> Result<(), String> {
+        for instance in settings.instances() {
+            if let Some((name, why)) = named(&self.absent, &instance.agent) {
+                self.absent.insert(format!("{name}/{}", instance.id), why.clone());
+                continue;
+            }
+            let at = format!("CodeyBox.AgentInstances: {}", instance.route());
+            let found = named(&self.ready, &instance.agent).filter(|(name, _)| !name.contains('/'));
+            let (name, agent) =
+                found.ok_or_else(|| format!("{at}: {}", no_such("agent", &instance.agent, self.ready.keys())))?;
+            let mut agent = AgentConfig { name: format!("{name}/{}", instance.id), ..agent.clone() };
+            if !instance.login.is_empty() {
+                agent.account =
+                    agent.account.with(&instance.login, environment).map_err(|error| format!("{at}: {error}"))?;
+            }
+            self.ready.insert(agent.name.clone(), agent);
+        }
+        Ok(())
+    }
+
+    fn require_routes(&self, settings: &Settings) -> Result<(), String> {
+        let members = settings.agent_classes.iter().flat_map(|class| &class.members);
+        let members = members.map(|member| ("AgentClasses".into(), member.route()));
+        let capped =
+            settings.agent_concurrency.members.keys().map(|route| ("AgentConcurrency.Members".into(), route.clone()));
+        let of_projects = settings.projects.iter().enumerate().flat_map(|(index, project)| {
+            project.named_agents().map(move |(key, name)| (format!("Projects[{index}].{key}"), name.clone()))
+        });
+        let is_known = |route: &str| named(&self.ready, route).is_some() || named(&self.absent, route).is_some();
+        match members.chain(capped).chain(of_projects).find(|(_, route)| !is_known(route)) {
+            Some((key, route)) => Err(format!("CodeyBox.{key}: {}", no_such("agent", &route, self.ready.keys()))),
+            None => Ok(()),
+        }
+    }
 }

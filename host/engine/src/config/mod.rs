@@ -2,6 +2,7 @@
 
 mod account;
 mod agents;
+mod plugins;
 mod projects;
 mod providers;
 
@@ -12,16 +13,16 @@ use std::{
 
 pub(crate) use account::ApiAccess;
 pub(crate) use agents::AgentConfig;
+use agents::Agents;
 use codeybox_model::{
     FailureKind, Halt, ProjectId,
     request::Catalog,
     secrets::{Masker, Secret},
     settings::{Project, Settings, named},
 };
-use codeybox_runtime::Plugin;
+pub use plugins::{KnownPlugin, PluginState, Plugins};
 use projects::UpstreamConfig;
 pub(crate) use projects::prompts;
-use serde_json::{Map, Value};
 
 pub type Environment = BTreeMap<String, String>;
 
@@ -29,7 +30,9 @@ pub struct Config {
     pub settings: Arc<Settings>,
     pub masker: Masker,
     pub(crate) agents: BTreeMap<String, AgentConfig>,
-    pub plugins: BTreeMap<String, Plugin>,
+    /// The routes whose plugins are not loaded, with why.
+    absent_agents: BTreeMap<String, String>,
+    pub plugins: Plugins,
     pub(crate) providers: providers::Providers,
     /// The providers that new sandboxes come from.
     pub(crate) providers_in_use: BTreeSet<String>,
@@ -45,15 +48,14 @@ impl Config {
         bundled: &[&'static [u8]],
         mut secrets: Vec<Secret>,
     ) -> Result<Self, String> {
-        let plugins = enabled_plugins(&settings, bundled)?;
+        let plugins = Plugins::load(&settings, bundled)?;
         let providers = providers::all(&settings, &plugins, environment)?;
-        let providers_in_use = providers::in_use(&settings, &providers)?;
+        let providers_in_use = providers::in_use(&settings, &plugins, &providers)?;
         secrets.extend(providers.values().filter_map(|provider| provider.api.as_ref()?.token.clone().ok()));
-        let agents = agents::all(&settings, &plugins, environment)?;
+        let Agents { ready: agents, absent: absent_agents } = agents::all(&settings, &plugins, environment)?;
         let mut upstreams = BTreeMap::new();
         for (index, project) in settings.projects.iter().enumerate() {
-            let checked = projects::require_agents(project, &agents).and_then(|()| prompts(project));
-            let upstream = checked
+            let upstream = prompts(project)
                 .and_then(|_| projects::upstream(project, environment))
                 .map_err(|error| format!("CodeyBox.Projects[{index}].{error}"))?;
             secrets.extend(
@@ -66,6 +68,7 @@ impl Config {
             masker: Masker::new(&secrets)?,
             settings: settings.into(),
             agents,
+            absent_agents,
             plugins,
             providers,
             providers_in_use,
@@ -73,13 +76,27 @@ impl Config {
         })
     }
 
-    /// The routes that a project or a class names.
+    pub(crate) fn report_refused_plugins(&self) {
+        self.plugins.refusals().for_each(|why| tracing::error!(?why, "a plugin was refused"));
+    }
+
+    /// Checks all that bears on plugins, and nothing that depends on the service's environment.
+    pub fn check_plugins(settings: &Settings, bundled: &[&'static [u8]]) -> Result<Plugins, String> {
+        let (plugins, environment) = (Plugins::load(settings, bundled)?, Environment::new());
+        providers::in_use(settings, &plugins, &providers::all(settings, &plugins, &environment)?)?;
+        agents::all(settings, &plugins, &environment).map(|_| plugins)
+    }
+
+    /// The routes that a project or a class names, as it spells them.
+    pub(crate) fn named_routes(&self) -> impl Iterator<Item = String> {
+        let of_projects = self.settings.projects.iter().flat_map(Project::named_agents).map(|(_, name)| name.clone());
+        of_projects
+            .chain(self.settings.agent_classes.iter().flat_map(|class| &class.members).map(|member| member.route()))
+    }
+
+    /// Those of them that can run.
     pub(crate) fn routes_in_use(&self) -> impl Iterator<Item = &str> {
-        let settings = &self.settings;
-        let of_projects = settings.projects.iter().flat_map(Project::named_agents);
-        let of_projects = of_projects.map(|(_, name)| name.clone());
-        let members = settings.agent_classes.iter().flat_map(|class| &class.members).map(|member| member.route());
-        let named = BTreeSet::from_iter(of_projects.chain(members).map(|route| route.to_ascii_lowercase()));
+        let named = BTreeSet::from_iter(self.named_routes().map(|route| route.to_ascii_lowercase()));
         self.agents.keys().map(String::as_str).filter(move |route| named.contains(&route.to_ascii_lowercase()))
     }
 
@@ -98,12 +115,21 @@ impl Config {
     }
 
     pub fn catalog(&self) -> Catalog<'_> {
-        let agents = self.agents.keys().map(String::as_str).collect();
-        Catalog { settings: &self.settings, agents, masker: self.current_masker() }
+        let agents = self.agents.keys().chain(self.absent_agents.keys()).map(String::as_str).collect();
+        Catalog { settings: &self.settings, agents, absent: &self.absent_agents, masker: self.current_masker() }
     }
 
     pub(crate) fn project(&self, id: &ProjectId) -> Result<&Project, Halt> {
         self.settings.project(id).ok_or_else(|| no_longer_configured("project", id.as_str()))
+    }
+
+    /// Why an agent that the settings name cannot run, if its plugin is not loaded.
+    pub(crate) fn absence_of_agent(&self, name: &str) -> Option<&String> {
+        named(&self.absent_agents, name).map(|(_, why)| why)
+    }
+
+    pub(crate) fn absence_of_provider(&self, key: &str) -> Option<String> {
+        self.plugins.absence(key.split('@').next().unwrap_or(key))
     }
 
     pub(crate) fn agent(&self, name: &str) -> Result<&AgentConfig, Halt> {
@@ -122,31 +148,4 @@ fn no_such<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String>) 
 /// Trimmed, because keys are often pasted, or read from files, with a line ending.
 fn secret(environment: &Environment, variable: &str) -> Option<Secret> {
     environment.get(variable).map(|value| value.trim()).filter(|value| !value.is_empty()).map(Secret::new)
-}
-
-fn enabled_plugins(settings: &Settings, bundled: &[&'static [u8]]) -> Result<BTreeMap<String, Plugin>, String> {
-    let mut plugins = BTreeMap::new();
-    for bytes in bundled {
-        let plugin = Plugin::from_bytes((*bytes).into())?;
-        plugins.insert(plugin.manifest().id.clone(), plugin);
-    }
-    for (name, entry) in &settings.plugins {
-        let at = format!("CodeyBox.Plugins.{name}");
-        if let Some(path) = entry.path.as_ref().filter(|_| entry.enabled) {
-            let plugin = Plugin::from_file(path).map_err(|error| format!("{at}.Path: {error}"))?;
-            let id = plugin.manifest().id.clone();
-            if !id.eq_ignore_ascii_case(name) {
-                return Err(format!("{at}.Path: that file is the plugin '{id}'; name the entry after it"));
-            }
-            plugins.insert(id, plugin);
-        } else if entry.path.is_none() && named(&plugins, name).is_none() {
-            return Err(format!("{at}: {}, or give a Path", no_such("bundled plugin", name, plugins.keys())));
-        }
-    }
-    plugins.retain(|id, _| named(&settings.plugins, id).is_none_or(|(_, entry)| entry.enabled));
-    Ok(plugins)
-}
-
-fn plugin_config(settings: &Settings, id: &str) -> Map<String, Value> {
-    named(&settings.plugins, id).map(|(_, entry)| entry.config.clone()).unwrap_or_default()
 }

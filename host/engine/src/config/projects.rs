@@ -1,7 +1,6 @@
-//! What a project's settings refer to: its upstream's token, its prompt files and its agents.
+//! What a project's settings refer to: its upstream's token and its prompt files.
 
 use std::{
-    collections::BTreeMap,
     fs::{self, File},
     io::{self, Read},
     path::Path,
@@ -11,10 +10,10 @@ use codeybox_github::Access;
 use codeybox_model::{
     prompt::library::{Library, MAX_FILE_BYTES},
     remote::Remote,
-    settings::{Project, UpstreamKind, named},
+    settings::{Project, UpstreamKind},
 };
 
-use super::{AgentConfig, Environment, no_such, secret};
+use super::{Environment, secret};
 
 pub struct UpstreamConfig {
     /// With its token.
@@ -32,11 +31,6 @@ pub fn upstream(project: &Project, environment: &Environment) -> Result<Option<U
     let remote = token.iter().cloned().fold(remote.unwrap_or(&project.repository_url).clone(), Remote::with_token);
     let github = address.zip(token).map(|(address, token)| Access { address, token });
     Ok((upstream.kind != UpstreamKind::Noop).then_some(UpstreamConfig { remote, github }))
-}
-
-pub fn require_agents(project: &Project, agents: &BTreeMap<String, AgentConfig>) -> Result<(), String> {
-    let missing = project.named_agents().find(|(_, name)| named(agents, name).is_none());
-    missing.map_or(Ok(()), |(key, name)| Err(format!("{key}: {}", no_such("agent", name, agents.keys()))))
 }
 
 pub fn prompts(project: &Project) -> Result<Library, String> {

@@ -9,25 +9,21 @@ use codeybox_model::{
     manifest::{Isolation, Kind, ProviderApi},
     settings::{PluginEntry, Settings, layers, named, provider_key},
 };
-use codeybox_runtime::{Api, Plugin, ProviderSetup};
+use codeybox_runtime::{Api, ProviderSetup};
 use serde_json::{Map, Value};
 
-use super::{Environment, no_such, secret};
+use super::{Environment, KnownPlugin, Plugins, no_such, secret};
 
 pub type Providers = BTreeMap<String, Arc<ProviderSetup>>;
 
 /// Every provider that can be used, since old sandboxes may be of any.
-pub fn all(
-    settings: &Settings,
-    plugins: &BTreeMap<String, Plugin>,
-    environment: &Environment,
-) -> Result<Providers, String> {
+pub fn all(settings: &Settings, plugins: &Plugins, environment: &Environment) -> Result<Providers, String> {
     let (mut providers, members) = (Providers::new(), settings.sandbox_members());
-    for (id, plugin) in plugins {
+    for (KnownPlugin { id, entry, .. }, plugin) in plugins.enabled() {
         let (manifest, at) = (plugin.manifest(), format!("CodeyBox.Plugins.{id}"));
-        let entry = named(&settings.plugins, id).map(|(_, entry)| entry.clone()).unwrap_or_default();
+
         let needs = if let Kind::Provider(needs) = &manifest.kind { Some(needs) } else { None };
-        let api = api(needs.and_then(|needs| needs.api.as_ref()), &entry, environment)
+        let api = api(needs.and_then(|needs| needs.api.as_ref()), entry, environment)
             .map_err(|why| format!("{at}: {why}"))?;
         let Some(needs) = needs else {
             match entry.hosts.is_empty() {
@@ -42,6 +38,7 @@ pub fn all(
             layers::fill(&mut given, &entry.config.clone().into());
             let at = host.map_or(format!("{at}.Config"), |host| format!("{at}.Hosts.{host}"));
             let variable = |name: &String| Some((name.clone(), environment.get(name)?.clone()));
+            let pinned = |name: &String| Some((name.clone(), named(&entry.native_helpers, name)?.1.clone()));
             let setup = ProviderSetup {
                 key: provider_key(id, host),
                 plugin: plugin.clone(),
@@ -49,6 +46,7 @@ pub fn all(
                 settings: manifest.configure(given.as_object().unwrap_or(&entry.config), &at)?.to_string(),
                 environment: needs.environment.iter().filter_map(variable).collect(),
                 api: api.clone(),
+                native_helpers: needs.native.iter().filter_map(pinned).collect(),
                 longest_silence: settings.guests.silence_timeout.0,
                 guest_env: settings.guests.env.clone().into_iter().collect(),
             };
@@ -74,8 +72,8 @@ fn api(asked: Option<&ProviderApi>, entry: &PluginEntry, environment: &Environme
     Ok(Some(Api { url: entry.base_url.clone().unwrap_or(asked.url.clone()), token }))
 }
 
-/// The keys of those that members name.
-pub fn in_use(settings: &Settings, providers: &Providers) -> Result<BTreeSet<String>, String> {
+/// The keys of those that members name, leaving out any whose plugin is not loaded.
+pub fn in_use(settings: &Settings, plugins: &Plugins, providers: &Providers) -> Result<BTreeSet<String>, String> {
     let at = if settings.sandbox_classes.is_empty() { "CodeyBox.SandboxProvider" } else { "CodeyBox.SandboxClasses" };
     let check = |key: String| match named(providers, &key) {
         None if key.contains('@') => Err(format!(
@@ -93,5 +91,10 @@ pub fn in_use(settings: &Settings, providers: &Providers) -> Result<BTreeSet<Str
         }
         Some((key, _)) => Ok(key.clone()),
     };
-    settings.sandbox_members().iter().map(|member| check(member.provider())).collect()
+    settings
+        .sandbox_members()
+        .iter()
+        .filter(|member| plugins.absence(&member.provider_kind).is_none())
+        .map(|member| check(member.provider()))
+        .collect()
 }

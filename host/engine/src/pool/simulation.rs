@@ -143,7 +143,8 @@ impl World {
             is_refactor: facts.random.u8(..8) == 0,
             ..NewItem::default()
         };
-        let catalog = Catalog { settings: &facts.settings, agents: vec!["claude"], masker: &masker };
+        let catalog =
+            Catalog { absent: &Default::default(), settings: &facts.settings, agents: vec!["claude"], masker: &masker };
         let item = request.accept(&catalog, ItemId::random(), self.clock()).unwrap().finish().0;
         facts.items.push(item);
         self.changed.notify_one();

@@ -64,7 +64,8 @@ fn steps(config: &Config) -> Vec<Argv> {
 
 /// A digest of all that a provisioned guest is made from. None where sandboxes use the host's programs.
 pub fn recipe(config: &Config, provider: &Provider) -> Option<String> {
-    let describe = || format!("{:?}", (steps(config), provider.location(), &provider.guest_env));
+    let describe =
+        || format!("{:?}", (steps(config), provider.location(), &provider.guest_env, provider.plugin.sha256()));
     provider.makes_guests().then(|| hex::encode(Sha256::digest(describe())))
 }
 

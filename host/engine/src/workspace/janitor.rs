@@ -27,7 +27,7 @@ pub async fn sweep(engine: &Engine) -> Result<usize, Halt> {
             }
         }
     }
-    suspects.retain(|_, provider| !silent.contains(&&*provider));
+    suspects.retain(|_, provider| !silent.contains(&&*provider) && config.absence_of_provider(provider).is_none());
 
     // In this order, because a sandbox passes from this process to an item's record, and is in both meanwhile.
     let live = lock(&engine.workspaces.live).clone();

@@ -41,6 +41,7 @@ use crate::{
 
 /// For our own scripts, which load, capture and archive.
 const SCRIPT_DEADLINE: Duration = Duration::from_secs(900);
+const ABSENT_PLUGIN_RECHECK: Duration = Duration::from_secs(10);
 const MAX_COMPLAINT_BYTES: u64 = 2000;
 
 pub struct Workspaces {
@@ -76,6 +77,10 @@ impl Workspaces {
 
 impl Engine {
     pub(crate) fn provider(&self, config: &Config, id: &str) -> Result<Provider, Halt> {
+        if let Some(why) = config.absence_of_provider(id) {
+            let until = codeybox_model::after(chrono::Utc::now(), ABSENT_PLUGIN_RECHECK);
+            return Err(Halt::Postponed { what: format!("its sandbox provider ({why})"), until });
+        }
         let (_, provider) = named(&config.providers, id).ok_or_else(|| no_longer_configured("provider", id))?;
         Ok(self.runtime.provider(provider))
     }

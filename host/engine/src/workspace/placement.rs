@@ -63,7 +63,12 @@ pub async fn place(
     let configured = config.settings.sandbox_members();
     let provider_of = |id: &str| {
         let member = configured.iter().find(|member| member.member_id == id);
-        engine.provider(&config, &member.map(|member| member.provider()).unwrap_or_default())
+        let key = member.map(|member| member.provider()).unwrap_or_default();
+        match (engine.provider(&worker.config, &key), engine.provider(&config, &key)) {
+            // Work finishes on the version of a plugin that it started with.
+            (Ok(then), now) if !now.as_ref().is_ok_and(|now| now.plugin.is_same_as(&then.plugin)) => Ok(then),
+            (_, now) => now,
+        }
     };
     let mut unusable = None;
     for id in std::mem::take(&mut members) {

@@ -62,6 +62,7 @@ pub async fn prepare(
         &submodules,
         target.base.is_some(),
         baseline::recipe(&worker.config, &provider),
+        provider.plugin.sha256(),
     );
     let setup_key = hex::encode(Sha256::digest(format!("{recipe:?}")));
     let label =

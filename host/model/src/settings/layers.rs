@@ -47,7 +47,7 @@ pub fn variable_path(name: &str) -> Option<Vec<&str>> {
     Some(keys.collect::<Vec<_>>()).filter(|path| ours && !path.is_empty())
 }
 
-pub fn set(tree: &mut Value, path: &[&str], value: &str) {
+pub fn set(tree: &mut Value, path: &[&str], value: impl Into<Value>) {
     let Some((key, rest)) = path.split_first() else { return *tree = value.into() };
     let mut entries = match tree.take() {
         Value::Object(entries) => entries,

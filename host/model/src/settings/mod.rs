@@ -98,6 +98,11 @@ section!(PluginEntry {
     enabled: bool = true,
     /// The `.wasm` file of a plugin that is not bundled.
     path: Option<PathBuf> = None,
+    /// The SHA-256 of that file as the operator approved it, and what they allowed it then.
+    sha256: Option<String> = None,
+    grants: Vec<String> = Vec::new(),
+    /// For a provider: the file behind each C library that its manifest names.
+    native_helpers: BTreeMap<String, NativeHelper> = BTreeMap::new(),
     config: Map<String, Value> = Map::new(),
     /// For a provider: what to lay over `config` on each host that a `HostId` can name.
     hosts: BTreeMap<String, Map<String, Value>> = BTreeMap::new(),
@@ -105,6 +110,13 @@ section!(PluginEntry {
     base_url: Option<Url> = None,
     token_environment_variable: Option<String> = None,
 });
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct NativeHelper {
+    pub path: PathBuf,
+    pub sha256: String,
+}
 
 section!(DeadWorker {
     heartbeat_interval: Span = Span::seconds(15),
@@ -182,6 +194,8 @@ impl Settings {
         for path in own.into_iter().chain(self.plugins.values_mut().map(|plugin| &mut plugin.path)).flatten() {
             *path = directory.join(&path);
         }
+        let helpers = self.plugins.values_mut().flat_map(|plugin| plugin.native_helpers.values_mut());
+        helpers.for_each(|helper| helper.path = directory.join(&helper.path));
         // `~/` is left for whoever knows the home directory.
         self.login_files()
             .flatten()
@@ -225,7 +239,7 @@ mod tests {
     fn load(file: &str, variables: &[(&str, &str)]) -> Result<Settings, String> {
         let mut tree = layers::from_file(file)?;
         for (name, value) in variables {
-            layers::set(&mut tree, &layers::variable_path(name).unwrap(), value);
+            layers::set(&mut tree, &layers::variable_path(name).unwrap(), *value);
         }
         Settings::read(tree, Path::new("/etc/cb"))
     }

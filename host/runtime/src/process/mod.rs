@@ -173,7 +173,7 @@ impl Launcher {
     }
 
     /// The environment is empty because a sandbox can read its launcher's.
-    fn command(&self, program: impl AsRef<OsStr>) -> Command {
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env(OWNER_VARIABLE, &self.owner).current_dir("/").process_group(0).stderr(Stdio::piped());
         command
@@ -204,7 +204,7 @@ pub async fn collect(child: Child) -> (Option<u8>, String, String) {
     (status.ok().and_then(|status| status.ok()?.code()?.try_into().ok()), stdout, stderr)
 }
 
-async fn read_capped(mut stream: impl AsyncRead + Unpin) -> String {
+pub async fn read_capped(mut stream: impl AsyncRead + Unpin) -> String {
     let mut bytes = Vec::new();
     let _ = (&mut stream).take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await;
     let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;

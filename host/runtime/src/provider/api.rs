@@ -17,7 +17,7 @@ use tokio_tungstenite::{
 
 use super::bindings::{
     codeybox::plugin::{
-        host::{Method, Response},
+        api::{Method, Response},
         types::{Error, Wait},
     },
     exports::codeybox::plugin::provider::Websocket,
@@ -51,11 +51,28 @@ fn retry_after(response: &reqwest::Response) -> Option<u32> {
 }
 
 impl Api {
-    fn request(&self, method: reqwest::Method, path: &str) -> Result<RequestBuilder, Error> {
+    /// None if `path` leads anywhere else.
+    pub(super) fn address(&self, path: &str) -> Option<Url> {
         let base = self.url.as_str().trim_end_matches('/');
-        let url = Url::parse(&format!("{base}{path}")).ok().filter(|url| url.as_str().starts_with(&format!("{base}/")));
-        let url = url.ok_or_else(|| Error::Invalid(format!("{path:?} is not a path of the plugin's API")))?;
+        Url::parse(&format!("{base}{path}")).ok().filter(|url| url.as_str().starts_with(&format!("{base}/")))
+    }
+
+    fn request(&self, method: reqwest::Method, path: &str) -> Result<RequestBuilder, Error> {
+        let url =
+            self.address(path).ok_or_else(|| Error::Invalid(format!("{path:?} is not a path of {}", self.url)))?;
         Ok(client()?.request(method, url).bearer_auth(self.token.clone().map_err(Error::Invalid)?.expose()))
+    }
+
+    /// Following one would show the token, or at least the request, to a place that nobody approved.
+    fn refuse_redirect(&self, response: &reqwest::Response) -> Result<(), Error> {
+        let location = response.headers().get(header::LOCATION).filter(|_| response.status().is_redirection());
+        let Some(target) = location.and_then(|to| response.url().join(to.to_str().ok()?).ok()) else { return Ok(()) };
+        let origin = target.origin().ascii_serialization();
+        Err(Error::Invalid(format!(
+            "{} redirects to {origin}, and a redirect is never followed. If the API has moved there, set the plugin's \
+             BaseUrl, or use a version with the grant \"api {origin}/\"",
+            self.url
+        )))
     }
 
     fn unreachable(&self, error: impl Into<wasmtime::Error>) -> Error {
@@ -67,6 +84,7 @@ impl Api {
             Method::Get => reqwest::Method::GET,
             Method::Post => reqwest::Method::POST,
             Method::Put => reqwest::Method::PUT,
+            Method::Patch => reqwest::Method::PATCH,
             Method::Delete => reqwest::Method::DELETE,
         };
         let mut request = self.request(method, path)?.timeout(DEADLINE);
@@ -74,6 +92,7 @@ impl Api {
             request = request.header(header::CONTENT_TYPE, "application/json").body(json);
         }
         let (mut response, mut body) = (request.send().await.map_err(|error| self.unreachable(error))?, Vec::new());
+        self.refuse_redirect(&response)?;
         while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(error))? {
             body.extend(chunk);
             if body.len() > MAX_BODY_BYTES {
@@ -96,6 +115,7 @@ impl Api {
             request.header(header::SEC_WEBSOCKET_VERSION, "13").header(header::SEC_WEBSOCKET_KEY, generate_key());
         let response = tokio::time::timeout(DEADLINE, request.send()).await.map_err(|error| self.unreachable(error))?;
         let response = response.map_err(|error| self.unreachable(error))?;
+        self.refuse_redirect(&response)?;
         if response.status() == StatusCode::TOO_MANY_REQUESTS {
             let seconds = retry_after(&response).unwrap_or(USUAL_WAIT_SECONDS);
             return Err(Error::Busy(Wait { message: format!("{} answered 429", self.url), seconds }));

@@ -1,7 +1,7 @@
 //! Provider plugins, as the engine sees them.
 
 mod api;
-pub mod conformance;
+
 mod grants;
 mod sandbox;
 mod storage;
@@ -24,9 +24,13 @@ pub use sandbox::{Command, Sandbox};
 use sha2::{Digest, Sha256};
 use wasmtime::Store;
 
-use crate::{Error, Plugin, Result, Runtime, instance::State, process::Fence};
+use crate::{
+    Error, Plugin, Result, Runtime,
+    instance::{State, brief},
+    process::Fence,
+};
 
-mod bindings {
+pub(crate) mod bindings {
     wasmtime::component::bindgen!({
         path: "../../wit",
         world: "provider-plugin",
@@ -57,6 +61,8 @@ pub struct ProviderSetup {
     /// For its programs on the host.
     pub environment: Vec<(String, String)>,
     pub api: Option<Api>,
+    /// The C libraries that the operator pinned, by the manifest's names.
+    pub native_helpers: std::collections::BTreeMap<String, codeybox_model::settings::NativeHelper>,
     /// For every command in a guest.
     pub guest_env: Vec<(String, String)>,
     /// A guest that says nothing for so long is lost.
@@ -153,12 +159,13 @@ impl Instance<'_> {
 impl From<wit::Error> for Error {
     fn from(error: wit::Error) -> Self {
         match error {
-            wit::Error::NotFound(message) => Self::NotFound(message),
-            wit::Error::Unavailable(message) => Self::Unavailable(message),
-            wit::Error::Busy(wait) => {
-                Self::Busy(wait.message, Duration::from_secs(wait.seconds.clamp(1, LONGEST_WAIT_SECONDS).into()))
-            }
-            wit::Error::Invalid(message) => Self::Invalid(message),
+            wit::Error::NotFound(message) => Self::NotFound(brief(&message)),
+            wit::Error::Unavailable(message) => Self::Unavailable(brief(&message)),
+            wit::Error::Busy(wait) => Self::Busy(
+                brief(&wait.message),
+                Duration::from_secs(wait.seconds.clamp(1, LONGEST_WAIT_SECONDS).into()),
+            ),
+            wit::Error::Invalid(message) => Self::Invalid(brief(&message)),
         }
     }
 }

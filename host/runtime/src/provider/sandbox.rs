@@ -119,7 +119,7 @@ impl Sandbox {
     }
 
     /// Starts the helper, which then waits to be told the [`Start`].
-    pub(super) async fn connect(&self, command: Command) -> Result<(Child, Start)> {
+    pub(crate) async fn connect(&self, command: Command) -> Result<(Child, Start)> {
         let turn = self.fence.clone().lock_owned().await;
         let (runtime, is_guest) = (&self.provider.runtime.0, self.provider.makes_guests());
         let (tools, helper) = (self.tools(&command), runtime.options.guest_helper);
@@ -165,7 +165,8 @@ impl Sandbox {
         let grants = Grants::new(self.provider.clone());
         let child = match transport {
             Transport::Program(program) => grants.spawn(program, Some(turn))?,
-            Transport::Websocket(framing) => grants.api()?.connect(framing).await?,
+            Transport::Websocket(framing) => grants.api(&framing.path)?.connect(framing).await?,
+            Transport::Direct => grants.spawn_helper(turn)?,
         };
         Ok((if is_guest { child.greet(helper).await? } else { child }, start))
     }

@@ -3,13 +3,17 @@
 use std::{
     ffi::OsStr,
     fs, io,
-    io::Write,
+    io::{Read, Write},
     os::unix::fs::{DirBuilderExt, PermissionsExt, lchown},
     path::{Path, PathBuf},
 };
 
+use rustix::fs::{Mode, OFlags};
+
 use super::bindings::codeybox::plugin::types::Error;
 use crate::process::Launcher;
+
+const MAX_READ_BYTES: u64 = 4 << 20;
 
 pub struct Storage<'a> {
     pub root: PathBuf,
@@ -55,6 +59,18 @@ impl Storage<'_> {
         write().map_err(failed("write", &path))
     }
 
+    pub fn read_file(&self, relative: &str) -> Result<String, Error> {
+        let path = PathBuf::from(self.locate(relative)?);
+        let read = || {
+            // A sandbox may have put a link or a pipe there meanwhile.
+            let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            let file = fs::File::from(rustix::fs::open(&path, flags, Mode::empty())?);
+            let text = io::read_to_string(file.take(MAX_READ_BYTES + 1))?;
+            if text.len() as u64 > MAX_READ_BYTES { Err(io::Error::other("it is larger than 4 MiB")) } else { Ok(text) }
+        };
+        read().map_err(failed("read", &path))
+    }
+
     pub async fn copy(&self, source: &str, target: &str, share: bool) -> Result<(), Error> {
         let (source, target) = (self.locate(source)?, self.resolve(target)?);
         let how = if share { "--link" } else { "--reflink=auto" };
@@ -92,7 +108,9 @@ impl Storage<'_> {
         let mut path = self.root.clone();
         for part in relative.split('/') {
             if matches!(part, "" | "." | "..") || (path != self.root && path.is_symlink()) {
-                return Err(Error::Invalid(format!("{relative:?} is not a path inside the plugin's directory")));
+                return Err(Error::Invalid(format!(
+                    "the plugin may not touch {relative:?}: the grant \"storage\" is for its own directory, and no grant reaches further"
+                )));
             }
             path.push(part);
         }

@@ -1,17 +1,17 @@
 //! The service itself: its health, projects, workers and plugins.
 
 use axum::{Json, extract::State};
-use codeybox_model::{
-    admission::{DAY, HOUR},
-    manifest::Kind,
-};
+use codeybox_model::admission::{DAY, HOUR};
 use serde_json::{Value, json};
 
 use crate::{
     App,
     error::Result,
     input::KnownProject,
-    wire::{Project, Stamp},
+    wire::{
+        Project, Stamp,
+        plugins::{PluginRecord, ProviderUse},
+    },
 };
 
 pub async fn health(State(app): State<App>) -> Json<Value> {
@@ -111,31 +111,13 @@ pub async fn config_status(State(app): State<App>) -> Json<Value> {
     )
 }
 
-pub async fn plugins(State(App { engine, .. }): State<App>) -> Json<Value> {
-    let (config, health) = (engine.config(), engine.provider_health().await);
-    let describe = |(key, found): &(String, std::result::Result<_, String>)| {
-        let host = key.split_once('@').map(|(_, host)| host);
-        match found {
-            Err(error) => json!({ "hostId": host, "healthy": false, "error": error }),
-            Ok(codeybox_engine::Health { description, enforces, confines_network, copies, warnings }) => json!({
-                "hostId": host,
-                "healthy": true,
-                "description": description,
-                "enforces": enforces,
-                "egress": if *confines_network { "gateway" } else { "open" },
-                "copies": copies,
-                "warnings": warnings,
-            }),
+pub async fn plugins(State(App { engine, .. }): State<App>) -> Json<Vec<PluginRecord>> {
+    let mut plugins = Vec::from_iter(engine.config().plugins.iter().map(PluginRecord::from));
+    for (key, found) in engine.provider_health().await {
+        let (id, host) = key.split_once('@').map_or((&*key, None), |(id, host)| (id, Some(host)));
+        if let Some(plugin) = plugins.iter_mut().find(|plugin| plugin.id == id) {
+            plugin.in_use.push(ProviderUse::new(host, found));
         }
-    };
-    let plugins = config.plugins.values().map(|plugin| plugin.manifest()).map(|manifest| {
-        let mut entry = json!({ "id": manifest.id, "version": manifest.version, "description": manifest.description, "kind": "agent" });
-        if let Kind::Provider(needs) = &manifest.kind {
-            let in_use = health.iter().filter(|(key, _)| key.split('@').next() == Some(&manifest.id));
-            (entry["kind"], entry["isolation"]) = ("provider".into(), json!(needs.isolation));
-            (entry["programs"], entry["inUse"]) = (json!(needs.programs), in_use.map(describe).collect());
-        }
-        entry
-    });
-    Json(plugins.collect())
+    }
+    Json(plugins)
 }

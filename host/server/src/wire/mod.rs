@@ -1,5 +1,6 @@
 //! What clients see. These types are apart from the model's, so that a refactoring cannot change the protocol.
 
+pub mod plugins;
 mod review;
 
 use std::collections::BTreeMap;

@@ -50,9 +50,9 @@ impl Agent for Acp {
 
     fn start(turn: Turn, settings: Settings) -> Result<(Self, Launch), String> {
         let program = settings.argv.first().ok_or("Argv must name a program")?.clone();
-        let blanks = [("{api-url}", &turn.api_url), ("{stand-in}", &turn.stand_in)];
-        let fill = |text: String| {
-            blanks.iter().fold(text, |text, (blank, value)| text.replace(blank, value.as_deref().unwrap_or(blank)))
+        let fill = |text: String| match &turn.account {
+            Some(account) => text.replace("{api-url}", &account.api_url).replace("{stand-in}", &account.stand_in),
+            None => text,
         };
         // With no capabilities on offer, the agent uses its own file and shell tools.
         let hello = json!({ "protocolVersion": VERSION, "clientCapabilities": {} });

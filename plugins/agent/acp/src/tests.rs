@@ -6,12 +6,18 @@ use super::*;
 
 fn turn(model: Option<&str>, resume: Option<&str>) -> Turn {
     let settings = json!({ "Argv": ["agent"], "Env": { "URL": "{api-url}/v1" }, "Files": {} }).to_string();
-    Turn { settings, model: model.map(Into::into), resume: resume.map(Into::into), ..testing::turn() }
+    Turn {
+        settings,
+        model: model.map(Into::into),
+        resume: resume.map(Into::into),
+        account: Some(testing::account("key")),
+        ..testing::turn()
+    }
 }
 
 /// What was sent to the agent, the other events, and the outcome.
-fn replay(name: &str, turn: Turn) -> (Vec<Value>, Vec<Event>, Outcome) {
-    let (mut events, outcome) = testing::replay::<Acp>(turn, name, 0);
+fn replay(file: &str) -> (Vec<Value>, Vec<Event>, Outcome) {
+    let (mut events, outcome) = testing::replay::<Acp>(turn(None, None), file);
     let sent = events.extract_if(.., |event| matches!(event, Event::Reply(_))).map(parsed).collect();
     (sent, events, outcome)
 }
@@ -33,7 +39,7 @@ fn feed(turn: Turn, messages: &[Value]) -> (Vec<Event>, Outcome) {
 
 #[test]
 fn a_turn_becomes_typed_events() {
-    let (sent, events, outcome) = replay("claude", turn(None, None));
+    let (sent, events, outcome) = replay("claude.log");
     assert_eq!(outcome, Outcome::Success);
     assert_eq!(methods(&sent), ["session/new", "session/prompt"]);
     assert_eq!((&sent[2]["id"], &sent[2]["result"]["outcome"]["optionId"]), (&json!(0), &json!("allow")));
@@ -52,20 +58,20 @@ fn a_turn_becomes_typed_events() {
 
 #[test]
 fn a_session_is_resumed_or_loaded_and_its_history_is_not_shown_again() {
-    let (sent, events, _) = replay("copilot-load", turn(None, Some("a0fd021c-4926-4417-a273-18dd16da5df2")));
+    let (sent, events, _) = replay("copilot-load.log");
     assert_eq!(methods(&sent), ["session/load", "session/prompt"]);
     let shown = format!("{events:?}");
     assert!(shown.contains("DONE: again") && !shown.contains("hello"), "{shown}");
 
-    let (sent, _, outcome) = replay("opencode-resume", turn(Some("a/b"), Some("ses_d29d00e8dffeUaMHBwnhiusrYi")));
+    let (sent, _, outcome) = replay("opencode-resume.log");
     assert_eq!(methods(&sent), ["session/resume", "session/set_config_option", "session/prompt"]);
     assert_eq!(outcome, Outcome::Success);
 }
 
 #[test]
 fn each_failure_is_told_from_the_others() {
-    assert!(matches!(replay("gemini-quota", turn(Some("gemini-2.5-pro"), None)).2, Outcome::Quota(_)));
-    assert_eq!(replay("copilot-unknown", turn(None, Some("gone"))).2, Outcome::HistoryLost);
+    assert!(matches!(replay("gemini-quota.log").2, Outcome::Quota(_)));
+    assert_eq!(replay("copilot-unknown.log").2, Outcome::HistoryLost);
 
     let hello = json!({ "id": 1, "result": { "protocolVersion": 1 } });
     assert_eq!(feed(turn(None, Some("id")), std::slice::from_ref(&hello)).1, Outcome::HistoryLost);

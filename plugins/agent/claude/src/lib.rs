@@ -145,13 +145,13 @@ codeybox_plugin_sdk::export_agent!(Claude);
 /// The recordings are of Claude Code 2.1.358.
 #[cfg(test)]
 mod tests {
-    use codeybox_plugin_sdk::agent::testing::{replay, turn, used};
+    use codeybox_plugin_sdk::agent::testing::{replay, replay_all, turn, used};
 
     use super::*;
 
     #[test]
     fn a_turn_becomes_typed_events() {
-        let (events, outcome) = replay::<Claude>(turn(), "success", 0);
+        let (events, outcome) = replay::<Claude>(turn(), "success.log");
         assert_eq!(outcome, Outcome::Success);
         assert_eq!(
             events,
@@ -170,22 +170,18 @@ mod tests {
 
     #[test]
     fn each_failure_is_told_from_the_others() {
-        let outcome = |name| replay::<Claude>(turn(), name, 1).1;
-        assert!(matches!(outcome("quota-subscription"), Outcome::Quota(Quota { resets_at: Some(1_798_877_003), .. })));
-        assert!(matches!(outcome("quota"), Outcome::Quota(Quota { resets_at: None, .. })));
-        for name in ["auth", "no-key"] {
-            assert!(matches!(outcome(name), Outcome::Auth(_)), "{name}");
-        }
-        for name in ["drop", "refused", "overloaded", "server500"] {
-            assert!(matches!(outcome(name), Outcome::Transient(_)), "{name}");
-        }
-        assert_eq!(outcome("resume-unknown"), Outcome::HistoryLost);
-        assert!(matches!(replay::<Claude>(turn(), "sigint", 0).1, Outcome::Failed(_)));
+        replay_all::<Claude>(turn());
+        let outcome = |file| replay::<Claude>(turn(), file).1;
+        assert!(matches!(
+            outcome("quota-subscription.log"),
+            Outcome::Quota(Quota { resets_at: Some(1_798_877_003), .. })
+        ));
+        assert!(matches!(outcome("quota.log"), Outcome::Quota(Quota { resets_at: None, .. })));
     }
 
     #[test]
     fn an_api_error_is_not_something_that_the_agent_said() {
-        assert!(!replay::<Claude>(turn(), "quota", 1).0.iter().any(|event| matches!(event, Event::Text(_))));
+        assert!(!replay::<Claude>(turn(), "quota.log").0.iter().any(|event| matches!(event, Event::Text(_))));
     }
 
     #[test]

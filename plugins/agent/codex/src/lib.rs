@@ -67,10 +67,10 @@ impl Agent for Codex {
 
 /// A provider of our own, because the built-in one tries a WebSocket first. JSON's strings are TOML's too.
 fn config(turn: &Turn) -> Result<String, String> {
-    let url = Value::from(turn.api_url.as_deref().ok_or("codex needs a credential")?);
+    let account = turn.account.as_ref().ok_or("codex needs a credential")?;
+    let url = Value::from(account.api_url.as_str());
     // ChatGPT's address takes the same requests, so the CLI needs no login of its own, which it would try to refresh.
-    let account =
-        turn.login_extra("account").map(|id| format!("http_headers.ChatGPT-Account-ID = {}\n", Value::from(id)));
+    let account = account.extra("account").map(|id| format!("http_headers.ChatGPT-Account-ID = {}\n", Value::from(id)));
     Ok(format!("{}base_url = {url}\n{}", include_str!("config.toml"), account.unwrap_or_default()))
 }
 
@@ -115,13 +115,16 @@ codeybox_plugin_sdk::export_agent!(Codex);
 /// The recordings are of Codex 0.177.4.
 #[cfg(test)]
 mod tests {
-    use codeybox_plugin_sdk::agent::testing::{replay, start, turn, used};
+    use codeybox_plugin_sdk::agent::{
+        Account,
+        testing::{account, replay, replay_all, start, turn, used},
+    };
 
     use super::*;
 
     #[test]
     fn a_turn_becomes_typed_events() {
-        let (events, outcome) = replay::<Codex>(turn(), "success", 0);
+        let (events, outcome) = replay::<Codex>(turn(), "success.log");
         assert_eq!(outcome, Outcome::Success);
         assert_eq!(
             events,
@@ -138,16 +141,9 @@ mod tests {
 
     #[test]
     fn each_failure_is_told_from_the_others() {
-        let outcome = |name| replay::<Codex>(turn(), name, 1).1;
-        assert!(matches!(outcome("quota"), Outcome::Quota(quota) if quota.resets_at.is_some()));
-        for name in ["auth", "no-key"] {
-            assert!(matches!(outcome(name), Outcome::Auth(_)), "{name}");
-        }
-        for name in ["drop", "overloaded", "server500"] {
-            assert!(matches!(outcome(name), Outcome::Transient(_)), "{name}");
-        }
-        assert_eq!(outcome("resume-unknown"), Outcome::HistoryLost);
-        assert!(matches!(outcome("sigterm"), Outcome::Failed(_)));
+        replay_all::<Codex>(turn());
+        let outcome = |file| replay::<Codex>(turn(), file).1;
+        assert!(matches!(outcome("quota.log"), Outcome::Quota(quota) if quota.resets_at.is_some()));
     }
 
     #[test]
@@ -159,7 +155,8 @@ mod tests {
 
     #[test]
     fn a_login_names_its_account() {
-        let (_, launch) = start::<Codex>(Turn { login: Some(r#"{ "account": "a1" }"#.into()), ..turn() }).unwrap();
+        let account = Some(Account { extra: vec![("account".into(), "a1".into())], ..account("chatgpt") });
+        let (_, launch) = start::<Codex>(Turn { account, ..turn() }).unwrap();
         assert!(launch.files[0].content.ends_with("http_headers.ChatGPT-Account-ID = \"a1\"\n"));
     }
 }

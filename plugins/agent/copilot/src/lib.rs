@@ -22,7 +22,7 @@ impl Agent for Copilot {
     type Settings = Settings;
 
     fn start(turn: Turn, settings: Settings) -> Result<(Self, Launch), String> {
-        let is_offline = turn.credential.as_deref() != Some("github");
+        let is_offline = !turn.uses("github");
         let (flag, session) = turn.resume.map_or(("--session-id", turn.id), |session| ("--resume", session));
         let launch =
             Launch::new(["--output-format", "json", "--allow-all", "--no-ask-user"], cli::as_text(turn.prompt))
@@ -34,7 +34,7 @@ impl Agent for Copilot {
                 // It moves a command to the background after 30 seconds, and waits this long for it before it exits.
                 .env("COPILOT_TASK_WAIT_TIMEOUT_SECONDS", COMMAND_LIMIT.as_secs().to_string())
                 // With a GitHub token it reads its organisation's policy there, and without that would ignore it.
-                .env("COPILOT_DEBUG_GITHUB_API_URL", turn.api_url.unwrap_or_default())
+                .env("COPILOT_DEBUG_GITHUB_API_URL", turn.account.map(|account| account.api_url).unwrap_or_default())
                 // Stdout has no token counts. These traces do.
                 .env("COPILOT_OTEL_FILE_EXPORTER_PATH", "/dev/stderr");
         Ok((Self { session: Some(session), ..Self::default() }, settings.apply(launch)))
@@ -123,13 +123,13 @@ codeybox_plugin_sdk::export_agent!(Copilot);
 /// The recordings are of the Copilot CLI 1.0.102.
 #[cfg(test)]
 mod tests {
-    use codeybox_plugin_sdk::agent::testing::{replay, turn, used};
+    use codeybox_plugin_sdk::agent::testing::{replay, replay_all, turn, used};
 
     use super::*;
 
     #[test]
     fn a_turn_becomes_typed_events() {
-        let (events, outcome) = replay::<Copilot>(turn(), "success", 0);
+        let (events, outcome) = replay::<Copilot>(turn(), "success.log");
         assert_eq!(outcome, Outcome::Success);
         assert_eq!(
             events,
@@ -147,19 +147,14 @@ mod tests {
 
     #[test]
     fn each_failure_is_told_from_the_others() {
-        let outcome = |name| replay::<Copilot>(turn(), name, 1).1;
-        assert_eq!(outcome("quota"), Outcome::quota("429 Usage limit reached".into(), Some(1_798_876_973)));
-        assert!(matches!(outcome("auth"), Outcome::Auth(_)));
-        for name in ["drop", "refused", "server500"] {
-            assert!(matches!(outcome(name), Outcome::Transient(_)), "{name}");
-        }
-        assert_eq!(outcome("resume-unknown"), Outcome::HistoryLost);
-        assert!(matches!(replay::<Copilot>(turn(), "sigterm", 0).1, Outcome::Failed(_)));
+        replay_all::<Copilot>(turn());
+        let outcome = |file| replay::<Copilot>(turn(), file).1;
+        assert_eq!(outcome("quota.log"), Outcome::quota("429 Usage limit reached".into(), Some(1_798_876_973)));
     }
 
     #[test]
     fn a_rate_limit_that_awaits_a_choice_ends_the_run() {
-        let (events, outcome) = replay::<Copilot>(turn(), "quota-github", 1);
+        let (events, outcome) = replay::<Copilot>(turn(), "quota-github.log");
         assert_eq!(events.last(), Some(&Event::Finished));
         assert!(matches!(outcome, Outcome::Quota(_)));
     }

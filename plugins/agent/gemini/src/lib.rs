@@ -23,7 +23,7 @@ impl Agent for Gemini {
     type Settings = Settings;
 
     fn start(turn: Turn, settings: Settings) -> Result<(Self, Launch), String> {
-        let is_login = turn.credential.as_deref() == Some("google-login");
+        let is_login = turn.uses("google-login");
         let config = json!({
             "security": { "auth": { "selectedType": if is_login { "oauth-personal" } else { "gemini-api-key" } } },
             "privacy": { "usageStatisticsEnabled": false },
@@ -124,13 +124,13 @@ codeybox_plugin_sdk::export_agent!(Gemini);
 /// The recordings are of the Gemini CLI 0.72.0.
 #[cfg(test)]
 mod tests {
-    use codeybox_plugin_sdk::agent::testing::{replay, turn, used};
+    use codeybox_plugin_sdk::agent::testing::{replay, replay_all, turn, used};
 
     use super::*;
 
     #[test]
     fn a_turn_becomes_typed_events() {
-        let (events, outcome) = replay::<Gemini>(turn(), "success", 0);
+        let (events, outcome) = replay::<Gemini>(turn(), "success.log");
         assert_eq!(outcome, Outcome::Success);
         assert_eq!(
             events,
@@ -148,14 +148,7 @@ mod tests {
 
     #[test]
     fn each_failure_is_told_from_the_others() {
-        let outcome = |name, code| replay::<Gemini>(turn(), name, code).1;
-        assert!(matches!(outcome("quota", 173), Outcome::Quota(_)));
-        assert!(matches!(outcome("auth", 145), Outcome::Auth(_)));
-        for (name, code) in [("server500", 244), ("drop", 1), ("refused", 1)] {
-            assert!(matches!(outcome(name, code), Outcome::Transient(_)), "{name}");
-        }
-        assert_eq!(outcome("resume-unknown", 42), Outcome::HistoryLost);
-        assert!(matches!(outcome("sigterm", 143), Outcome::Failed(_)));
+        replay_all::<Gemini>(turn());
     }
 
     #[test]

@@ -3,7 +3,7 @@
 //! It prints nothing until the model answers, has no final event, and waits out a rate limit in silence.
 
 use codeybox_plugin_sdk::agent::{
-    Agent, Event, Launch, Outcome, Scope, Source, Turn, Usage,
+    Account, Agent, Event, Launch, Outcome, Scope, Source, Turn, Usage,
     cli::{COMMAND_LIMIT, Field, Reader, Settings},
 };
 use serde_json::{Value, json};
@@ -22,8 +22,8 @@ impl Agent for OpenCode {
     type Settings = Settings;
 
     fn start(turn: Turn, settings: Settings) -> Result<(Self, Launch), String> {
-        let (credential, url) =
-            turn.credential.as_deref().zip(turn.api_url.as_deref()).ok_or("opencode needs a credential")?;
+        let account @ Account { credential, api_url: url, .. } =
+            turn.account.as_ref().ok_or("opencode needs a credential")?;
         // A credential is named after its provider.
         let provider = credential.strip_suffix("-login").unwrap_or(credential);
         let model = turn.model.as_deref().map(|model| {
@@ -37,7 +37,7 @@ impl Agent for OpenCode {
             "google" => "/v1beta",
             _ => "",
         };
-        let login = (provider != credential).then(|| login(provider, &turn));
+        let login = (provider != credential).then(|| login(provider, account));
         let config = json!({
             "share": "disabled",
             // Its own copies of the tree, for an undo that nobody can ask for.
@@ -111,11 +111,11 @@ impl Agent for OpenCode {
 }
 
 /// A login that holds only the stand-in, and never expires, so that the CLI does not try to refresh it.
-fn login(provider: &str, turn: &Turn) -> String {
-    let token = &turn.stand_in;
+fn login(provider: &str, account: &Account) -> String {
+    let token = &account.stand_in;
     let mut login = json!({ "type": "oauth", "access": token, "refresh": token, "expires": 1_u64 << 52 });
-    if let Some(account) = turn.login_extra("account") {
-        login["accountId"] = account.into();
+    if let Some(id) = account.extra("account") {
+        login["accountId"] = id.into();
     }
     json!({ provider: login }).to_string()
 }
@@ -146,13 +146,13 @@ codeybox_plugin_sdk::export_agent!(OpenCode);
 /// The recordings are of OpenCode 1.19.5.
 #[cfg(test)]
 mod tests {
-    use codeybox_plugin_sdk::agent::testing::{replay, start, turn, used};
+    use codeybox_plugin_sdk::agent::testing::{account, replay, replay_all, start, turn, used};
 
     use super::*;
 
     #[test]
     fn a_turn_becomes_typed_events() {
-        let (events, outcome) = replay::<OpenCode>(turn(), "success", 0);
+        let (events, outcome) = replay::<OpenCode>(turn(), "success.log");
         assert_eq!(outcome, Outcome::Success);
         assert_eq!(
             events,
@@ -169,21 +169,13 @@ mod tests {
 
     #[test]
     fn each_failure_is_told_from_the_others() {
-        let outcome = |name| replay::<OpenCode>(turn(), name, 1).1;
-        for name in ["auth", "no-key"] {
-            assert!(matches!(outcome(name), Outcome::Auth(_)), "{name}");
-        }
-        for name in ["drop", "server500"] {
-            assert!(matches!(outcome(name), Outcome::Transient(_)), "{name}");
-        }
-        assert_eq!(outcome("resume-unknown"), Outcome::HistoryLost);
-        assert!(matches!(outcome("sigterm"), Outcome::Failed(_)));
+        replay_all::<OpenCode>(turn());
     }
 
     #[test]
     fn the_model_must_be_of_the_credentials_provider() {
         let start = |model: &str| {
-            start::<OpenCode>(Turn { credential: Some("openai-login".into()), model: Some(model.into()), ..turn() })
+            start::<OpenCode>(Turn { account: Some(account("openai-login")), model: Some(model.into()), ..turn() })
         };
         assert_eq!(start("openai/gpt-5.5").unwrap().0.model.unwrap(), "gpt-5.5");
         assert!(start("gpt-5.5").is_err_and(|error| error.contains("openai/NAME")));

@@ -49,7 +49,7 @@ impl Arguments {
     }
 
     fn command(self, limits: Option<Limits>) -> Command {
-        Command { program: Some("bwrap".into()), arguments: self.0, limits }
+        Command { program: "bwrap".into(), arguments: self.0, limits }
     }
 
     fn bind(&mut self, flag: &str, source: &str, target: &str) {

@@ -1,6 +1,6 @@
 //! Turns bubblewrap's complaints into fixes.
 
-use codeybox_plugin_sdk::provider::Error;
+use codeybox_plugin_sdk::provider::{Error, Result};
 
 const APPARMOR_FIX: &str = "On Ubuntu 24.04 and later, AppArmor denies bubblewrap its user namespace. \
 Load the profile that allows it for bwrap alone:
@@ -21,7 +21,7 @@ pub fn not_installed(error: Error) -> Error {
     }
 }
 
-pub fn check_version(version: &str) -> Result<(), Error> {
+pub fn check_version(version: &str) -> Result<()> {
     let numbers: Vec<u32> =
         version.trim_start_matches("bubblewrap ").split('.').map_while(|n| n.parse().ok()).collect();
     if !numbers.is_empty() && numbers < vec![0, 8] {

@@ -5,7 +5,7 @@ mod diagnosis;
 
 use arguments::Arguments;
 use codeybox_plugin_sdk::provider::{
-    self, Error, ExecRequest, Health, Layout, Limits, Provider, Role, Transport, directories, host,
+    Error, ExecRequest, Health, Layout, Limits, Provider, Result, Role, Transport, directories, programs, storage,
 };
 use serde::Deserialize;
 
@@ -25,27 +25,26 @@ const GENERATED: [(&str, &str); 3] = [
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Settings {
+pub struct Bubblewrap {
     read_only_paths: Vec<String>,
     memory_megabytes: u32,
     max_processes: u32,
     tmp_megabytes: u32,
 }
 
-impl Settings {
-    fn read() -> Result<Self, Error> {
-        let settings: Self = provider::settings()?;
-        if let Some(path) = settings.read_only_paths.iter().find(|path| !path.starts_with('/')) {
+impl Bubblewrap {
+    fn check_settings(&self) -> Result<()> {
+        if let Some(path) = self.read_only_paths.iter().find(|path| !path.starts_with('/')) {
             return Err(Error::Invalid(format!("ReadOnlyPaths: {path:?} must be a full path")));
         }
-        if [settings.memory_megabytes, settings.max_processes, settings.tmp_megabytes].contains(&0) {
+        if [self.memory_megabytes, self.max_processes, self.tmp_megabytes].contains(&0) {
             return Err(Error::Invalid("MemoryMegabytes, MaxProcesses and TmpMegabytes must be 1 or more".into()));
         }
-        Ok(settings)
+        Ok(())
     }
 
     fn base(&self) -> Arguments {
-        Arguments::hardened(u64::from(self.tmp_megabytes) << 20, host::helper())
+        Arguments::hardened(u64::from(self.tmp_megabytes) << 20, programs::helper())
     }
 
     fn limits(&self) -> Option<Limits> {
@@ -53,21 +52,22 @@ impl Settings {
     }
 }
 
-pub struct Bubblewrap;
-
 impl Provider for Bubblewrap {
-    fn probe() -> Result<Health, Error> {
-        let settings = Settings::read()?;
-        let version =
-            host::run(&Arguments::version(), PROBE_SECONDS).map_err(diagnosis::not_installed)?.stdout.trim().to_owned();
+    fn probe(&self) -> Result<Health> {
+        self.check_settings()?;
+        let version = programs::run(&Arguments::version(), PROBE_SECONDS)
+            .map_err(diagnosis::not_installed)?
+            .stdout
+            .trim()
+            .to_owned();
         diagnosis::check_version(&version)?;
-        let mut trial = settings.base();
-        settings.read_only_paths.iter().for_each(|path| trial.read_only(path, path));
-        let trial = host::run(&trial.helper("check", settings.limits()), PROBE_SECONDS)?;
+        let mut trial = self.base();
+        self.read_only_paths.iter().for_each(|path| trial.read_only(path, path));
+        let trial = programs::run(&trial.helper("check", self.limits()), PROBE_SECONDS)?;
         if trial.exit_code != Some(0) {
             return Err(diagnosis::explain(&trial.stderr));
         }
-        let warnings = host::missing_limits().map(|why| format!("memory and process limits are off: {why}"));
+        let warnings = programs::missing_limits().map(|why| format!("memory and process limits are off: {why}"));
         Ok(Health {
             description: version,
             enforces: vec!["Linux namespaces".into()],
@@ -77,18 +77,18 @@ impl Provider for Bubblewrap {
         })
     }
 
-    fn create(name: String, source: Option<String>) -> Result<(), Error> {
-        directories::create(&name, source.as_deref())
+    fn create(&self, name: &str, source: Option<&str>) -> Result<()> {
+        directories::create(name, source)
     }
 
-    fn inspect(name: String) -> Result<Option<Layout>, Error> {
-        directories::locate(&name)?;
+    fn inspect(&self, name: &str) -> Result<Option<Layout>> {
+        directories::locate(name)?;
         Ok(Some(Layout { work: WORK.into(), home: HOME.into(), vault: VAULT.into() }))
     }
 
-    fn exec(name: String, request: ExecRequest) -> Result<Transport, Error> {
-        let (settings, on_host) = (Settings::read()?, directories::locate(&name)?);
-        let mut arguments = settings.base();
+    fn exec(&self, name: &str, request: ExecRequest) -> Result<Transport> {
+        let on_host = directories::locate(name)?;
+        let mut arguments = self.base();
         arguments.writable(&on_host.work, WORK);
         if request.role == Role::Keeper {
             arguments.writable(&on_host.vault, VAULT);
@@ -99,24 +99,20 @@ impl Provider for Bubblewrap {
         arguments.read_only(&on_host.vault, VAULT);
         arguments.system_configuration();
         for (file, content) in GENERATED {
-            let path =
-                host::locate(file).or_else(|_| host::write_file(file, content).and_then(|()| host::locate(file)))?;
+            let path = storage::locate(file)
+                .or_else(|_| storage::write_file(file, content).and_then(|()| storage::locate(file)))?;
             arguments.read_only(&path, &format!("/etc/{file}"));
         }
-        request.toolchains.iter().chain(&settings.read_only_paths).for_each(|path| arguments.read_only(path, path));
-        Ok(Transport::Program(arguments.helper("run", settings.limits())))
+        request.toolchains.iter().chain(&self.read_only_paths).for_each(|path| arguments.read_only(path, path));
+        Ok(Transport::Program(arguments.helper("run", self.limits())))
     }
 
-    fn stop(_name: String, _suspend: bool) -> Result<(), Error> {
-        Ok(())
+    fn list(&self) -> Result<Vec<String>> {
+        Ok(storage::entries()?.into_iter().filter(|name| GENERATED.iter().all(|(file, _)| file != name)).collect())
     }
 
-    fn list() -> Result<Vec<String>, Error> {
-        Ok(host::entries()?.into_iter().filter(|name| GENERATED.iter().all(|(file, _)| file != name)).collect())
-    }
-
-    fn destroy(name: String) -> Result<(), Error> {
-        host::remove(&name)
+    fn destroy(&self, name: &str) -> Result<()> {
+        storage::remove(name)
     }
 }
 

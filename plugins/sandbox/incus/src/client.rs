@@ -1,6 +1,6 @@
 //! The `incus` command, on the operator's remote and project.
 
-use codeybox_plugin_sdk::provider::{self, Command, Error, host};
+use codeybox_plugin_sdk::provider::{self, Command, Error, Result, programs};
 use serde::{Deserialize, de::DeserializeOwned};
 
 const QUICK_SECONDS: u32 = 30;
@@ -15,11 +15,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new() -> Result<Self, Error> {
-        let client: Self = provider::settings()?;
-        plain("Remote", &client.remote)?;
-        plain("Project", &client.project)?;
-        Ok(client)
+    pub fn check_settings(&self) -> Result<()> {
+        plain("Remote", &self.remote).and(plain("Project", &self.project)).map(drop)
     }
 
     /// An instance, or with an empty name the server, as the command wants it.
@@ -31,16 +28,16 @@ impl Client {
         Command::new("incus", [&["--quiet", "--project", &self.project], words].concat())
     }
 
-    pub fn ask(&self, words: &[&str]) -> Result<String, Error> {
+    pub fn ask(&self, words: &[&str]) -> Result<String> {
         run(&self.command(words), QUICK_SECONDS)
     }
 
-    pub fn change(&self, words: &[&str]) -> Result<(), Error> {
+    pub fn change(&self, words: &[&str]) -> Result<()> {
         run(&self.command(words), SLOW_SECONDS).map(drop)
     }
 
     /// Reads a path under `/1.0`.
-    pub fn query<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+    pub fn query<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         // `query` refuses `--project`.
         let path = self.at(&format!("/1.0{path}?project={}", self.project));
         provider::parse("Incus", &run(&Command::new("incus", ["query", &path]), QUICK_SECONDS)?)
@@ -48,7 +45,7 @@ impl Client {
 }
 
 /// For a setting that goes into a URL.
-pub fn plain<'a>(key: &str, value: &'a str) -> Result<&'a str, Error> {
+pub fn plain<'a>(key: &str, value: &'a str) -> Result<&'a str> {
     let is_plain = value.starts_with(|c: char| c.is_ascii_alphanumeric())
         && value.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     is_plain
@@ -56,8 +53,8 @@ pub fn plain<'a>(key: &str, value: &'a str) -> Result<&'a str, Error> {
         .ok_or(Error::Invalid(format!("{key}: {value:?} must be letters, digits, '.', '_' or '-'")))
 }
 
-fn run(command: &Command, seconds: u32) -> Result<String, Error> {
-    let output = host::run(command, seconds)?;
+fn run(command: &Command, seconds: u32) -> Result<String> {
+    let output = programs::run(command, seconds)?;
     if output.exit_code == Some(0) { Ok(output.stdout) } else { Err(explain(output.stderr.trim())) }
 }
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use client::{Client, plain};
-use codeybox_plugin_sdk::provider::{self, Error, ExecRequest, Health, Layout, Provider, Transport};
+use codeybox_plugin_sdk::provider::{Error, ExecRequest, Health, Layout, Provider, Result, Transport};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -22,7 +22,9 @@ const BEFORE_STOP: &str = "! command -v cloud-init || cloud-init clean; sync";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Settings {
+pub struct Incus {
+    #[serde(flatten)]
+    client: Client,
     containers: bool,
     image: String,
     target: Option<String>,
@@ -43,7 +45,7 @@ struct Instance {
 }
 
 impl Instance {
-    fn read(client: &Client, name: &str) -> Result<Self, Error> {
+    fn read(client: &Client, name: &str) -> Result<Self> {
         client.query(&format!("/instances/{name}"))
     }
 
@@ -52,7 +54,7 @@ impl Instance {
     }
 }
 
-impl Settings {
+impl Incus {
     fn init_options(&self) -> Vec<String> {
         let mut options = format!(
             "--no-profiles -c {LABEL}=sandbox -c security.guestapi=false -c boot.autostart=false -c limits.cpu={} \
@@ -72,7 +74,7 @@ impl Settings {
 }
 
 /// A virtual machine runs long before its agent answers, and `incus wait` is too new to count on.
-fn boot(client: &Client, name: &str, instance: &Instance) -> Result<(), Error> {
+fn boot(client: &Client, name: &str, instance: &Instance) -> Result<()> {
     let (at, began) = (client.at(name), Instant::now());
     if instance.status == "Error" {
         client.change(&["stop", "--force", &at])?;
@@ -91,12 +93,11 @@ fn boot(client: &Client, name: &str, instance: &Instance) -> Result<(), Error> {
     }
 }
 
-pub struct Incus;
-
 impl Provider for Incus {
-    fn probe() -> Result<Health, Error> {
-        let (client, settings) = (Client::new()?, provider::settings::<Settings>()?);
-        if settings.containers && settings.stateful {
+    fn probe(&self) -> Result<Health> {
+        let client = &self.client;
+        client.check_settings()?;
+        if self.containers && self.stateful {
             return Err(Error::Invalid("Stateful is for virtual machines; remove it, or Containers".into()));
         }
         let server: Value = client.query("")?;
@@ -105,18 +106,18 @@ impl Provider for Incus {
         }
         let [driver, version] =
             ["driver", "server_version"].map(|key| server["environment"][key].as_str().unwrap_or_default());
-        if !settings.containers && !driver.contains("qemu") {
+        if !self.containers && !driver.contains("qemu") {
             let fix = "install QEMU on a machine with KVM, or set Plugins.incus.Config.Containers to true";
             return Err(Error::Invalid(format!("this Incus server cannot run virtual machines; {fix}")));
         }
         // Listing the instances of a project that does not exist succeeds.
         client.query::<Value>(&format!("/projects/{}", client.project))?;
-        let pool: Value = client.query(&format!("/storage-pools/{}", plain("StoragePool", &settings.storage_pool)?))?;
+        let pool: Value = client.query(&format!("/storage-pools/{}", plain("StoragePool", &self.storage_pool)?))?;
         let warnings = [
             (pool["driver"] == "dir", "each sandbox is a full copy of its disk; a ZFS or Btrfs StoragePool is faster"),
-            (settings.containers, "Incus limits a container's CPU and memory only where it has control groups"),
+            (self.containers, "Incus limits a container's CPU and memory only where it has control groups"),
         ];
-        let wall = if settings.containers { "a container on the server's kernel" } else { "a virtual machine" };
+        let wall = if self.containers { "a container on the server's kernel" } else { "a virtual machine" };
         Ok(Health {
             description: format!("Incus {version}"),
             enforces: vec![wall.into(), "no network device".into()],
@@ -126,34 +127,34 @@ impl Provider for Incus {
         })
     }
 
-    fn create(name: String, source: Option<String>) -> Result<(), Error> {
-        let (client, settings) = (Client::new()?, provider::settings::<Settings>()?);
+    fn create(&self, name: &str, source: Option<&str>) -> Result<()> {
+        let client = &self.client;
         let (verb, from, mut options) = match source {
-            Some(source) => ("copy", client.at(&source), Vec::new()),
-            None => ("init", settings.image.clone(), settings.init_options()),
+            Some(source) => ("copy", client.at(source), Vec::new()),
+            None => ("init", self.image.clone(), self.init_options()),
         };
-        options.extend(settings.target.map(|target| format!("--target={target}")));
-        let (options, at) = (Vec::from_iter(options.iter().map(String::as_str)), client.at(&name));
+        options.extend(self.target.as_ref().map(|target| format!("--target={target}")));
+        let (options, at) = (Vec::from_iter(options.iter().map(String::as_str)), client.at(name));
         client.change(&[&[verb], &options[..], &["--", &from, &at]].concat())
     }
 
-    fn inspect(name: String) -> Result<Option<Layout>, Error> {
-        Instance::read(&Client::new()?, &name).map(|_| None)
+    fn inspect(&self, name: &str) -> Result<Option<Layout>> {
+        Instance::read(&self.client, name).map(|_| None)
     }
 
-    fn exec(name: String, request: ExecRequest) -> Result<Transport, Error> {
-        let client = Client::new()?;
-        let (instance, at) = (Instance::read(&client, &name)?, client.at(&name));
+    fn exec(&self, name: &str, request: ExecRequest) -> Result<Transport> {
+        let client = &self.client;
+        let (instance, at) = (Instance::read(client, name)?, client.at(name));
         if instance.status != "Running" {
-            boot(&client, &name, &instance)?;
+            boot(client, name, &instance)?;
         }
         let argv = request.guest_argv.iter().map(String::as_str);
         Ok(Transport::Program(client.command(&Vec::from_iter(["exec", &at, "-T", "--"].into_iter().chain(argv)))))
     }
 
-    fn stop(name: String, suspend: bool) -> Result<(), Error> {
-        let client = Client::new()?;
-        let (instance, at) = (Instance::read(&client, &name)?, client.at(&name));
+    fn stop(&self, name: &str, suspend: bool) -> Result<()> {
+        let client = &self.client;
+        let (instance, at) = (Instance::read(client, name)?, client.at(name));
         let has_room_for_memory = instance.config.get("migration.stateful").is_some_and(|value| value == "true");
         let is_synced = match instance.status.as_str() {
             "Stopped" => return Ok(()),
@@ -171,23 +172,21 @@ impl Provider for Incus {
         }
     }
 
-    fn list() -> Result<Vec<String>, Error> {
-        let client = Client::new()?;
+    fn list(&self) -> Result<Vec<String>> {
+        let client = &self.client;
         let names =
             client.ask(&["list", &client.at(""), &format!("{LABEL}=sandbox"), "--format=csv", "--columns=n"])?;
         Ok(names.lines().map(Into::into).collect())
     }
 
-    fn destroy(name: String) -> Result<(), Error> {
-        let client = Client::new()?;
-        provider::missing_is_success(Instance::read(&client, &name).and_then(|instance| {
-            match instance.config.contains_key(LABEL) {
-                true => client.change(&["delete", "--force", &client.at(&name)]),
-                false => Err(Error::Invalid(format!(
-                    "the instance {name} lacks the label {LABEL}, so it is not ours to delete"
-                ))),
-            }
-        }))
+    fn destroy(&self, name: &str) -> Result<()> {
+        let client = &self.client;
+        if !Instance::read(client, name)?.config.contains_key(LABEL) {
+            return Err(Error::Invalid(format!(
+                "the instance {name} lacks the label {LABEL}, so it is not ours to delete"
+            )));
+        }
+        client.change(&["delete", "--force", &client.at(name)])
     }
 }
 

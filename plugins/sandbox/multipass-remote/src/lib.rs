@@ -1,7 +1,7 @@
 //! Multipass on another machine, over ssh.
 
-use codeybox_plugin_sdk::provider::{self, Command, Error};
-use codeybox_shared_multipass::{Multipass, Reach};
+use codeybox_plugin_sdk::provider::{Command, Error, Result};
+use codeybox_shared_multipass::Reach;
 use serde::Deserialize;
 
 /// ssh takes the first value of each, so the operator's `SshOptions` win, and these win over a config file. A
@@ -28,15 +28,13 @@ pub struct Ssh {
 }
 
 impl Reach for Ssh {
-    fn command(words: &[&str]) -> Result<Command, Error> {
-        let Self { destination, ssh_options, program } = provider::settings()?;
+    fn command(&self, words: &[&str]) -> Result<Command> {
+        let Self { destination, ssh_options, program } = self;
         // ssh joins its arguments with spaces for the far shell, so each is quoted here, once.
         let line = shlex::try_join([program.as_str()].into_iter().chain(words.iter().copied()));
         let line = line.map_err(|error| Error::Invalid(error.to_string()))?;
-        Ok(Command::new("ssh", ssh_options.iter().map(String::as_str).chain(OPTIONS).chain([&*destination, &*line])))
+        Ok(Command::new("ssh", ssh_options.iter().map(String::as_str).chain(OPTIONS).chain([&**destination, &*line])))
     }
 }
 
-pub type Remote = Multipass<Ssh>;
-
-codeybox_plugin_sdk::export_provider!(Remote);
+codeybox_plugin_sdk::export_provider!(codeybox_shared_multipass::Multipass<Ssh>);

@@ -1,16 +1,16 @@
 //! Multipass on this machine.
 
-use codeybox_plugin_sdk::provider::{Command, Error};
-use codeybox_shared_multipass::{Multipass, Reach};
+use codeybox_plugin_sdk::provider::{Command, Result};
+use codeybox_shared_multipass::Reach;
+use serde::Deserialize;
 
-pub struct Here;
+#[derive(Deserialize)]
+pub struct Here {}
 
 impl Reach for Here {
-    fn command(words: &[&str]) -> Result<Command, Error> {
+    fn command(&self, words: &[&str]) -> Result<Command> {
         Ok(Command::new("multipass", words))
     }
 }
 
-pub type Local = Multipass<Here>;
-
-codeybox_plugin_sdk::export_provider!(Local);
+codeybox_plugin_sdk::export_provider!(codeybox_shared_multipass::Multipass<Here>);

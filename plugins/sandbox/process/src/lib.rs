@@ -1,13 +1,13 @@
 //! Plain processes in private directories, for machines that are themselves the sandbox.
 
-use codeybox_plugin_sdk::provider::{
-    Argument, Command, Error, ExecRequest, Health, Layout, Provider, Transport, directories, host,
-};
+use codeybox_plugin_sdk::provider::{ExecRequest, Health, Layout, Provider, Result, Transport, directories, storage};
+use serde::Deserialize;
 
-pub struct Process;
+#[derive(Deserialize)]
+pub struct Process {}
 
 impl Provider for Process {
-    fn probe() -> Result<Health, Error> {
+    fn probe(&self) -> Result<Health> {
         let warning = "agents can read, change and reach everything that this user can; use a provider that isolates";
         Ok(Health {
             description: "plain processes".into(),
@@ -18,28 +18,24 @@ impl Provider for Process {
         })
     }
 
-    fn create(name: String, source: Option<String>) -> Result<(), Error> {
-        directories::create(&name, source.as_deref())
+    fn create(&self, name: &str, source: Option<&str>) -> Result<()> {
+        directories::create(name, source)
     }
 
-    fn inspect(name: String) -> Result<Option<Layout>, Error> {
-        directories::locate(&name).map(Some)
+    fn inspect(&self, name: &str) -> Result<Option<Layout>> {
+        directories::locate(name).map(Some)
     }
 
-    fn exec(_name: String, _request: ExecRequest) -> Result<Transport, Error> {
-        Ok(Transport::Program(Command { program: None, arguments: vec![Argument::Text("run".into())], limits: None }))
+    fn exec(&self, _name: &str, _request: ExecRequest) -> Result<Transport> {
+        Ok(Transport::Direct)
     }
 
-    fn stop(_name: String, _suspend: bool) -> Result<(), Error> {
-        Ok(())
+    fn list(&self) -> Result<Vec<String>> {
+        storage::entries()
     }
 
-    fn list() -> Result<Vec<String>, Error> {
-        host::entries()
-    }
-
-    fn destroy(name: String) -> Result<(), Error> {
-        host::remove(&name)
+    fn destroy(&self, name: &str) -> Result<()> {
+        storage::remove(name)
     }
 }
 

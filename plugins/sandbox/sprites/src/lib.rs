@@ -1,8 +1,8 @@
 //! Sprites: hosted virtual machines, which can be neither copied nor stopped. Idle ones pause by themselves.
 
 use codeybox_plugin_sdk::provider::{
-    self, Error, ExecRequest, Health, Layout, Provider, Transport, Wait, Websocket,
-    host::{self, Method},
+    self, Error, ExecRequest, Health, Layout, Provider, Result, Transport, Wait, Websocket,
+    api::{self, Method},
 };
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -29,8 +29,8 @@ struct Sprite {
     name: String,
 }
 
-fn call(method: Method, path: &str, body: Option<Value>) -> Result<String, Error> {
-    let response = host::http(method, &format!("{SPRITES}{path}"), body.map(|body| body.to_string()).as_deref())?;
+fn call(method: Method, path: &str, body: Option<Value>) -> Result<String> {
+    let response = api::call(method, &format!("{SPRITES}{path}"), body.map(|body| body.to_string()).as_deref())?;
     if (200..300).contains(&response.status) {
         return Ok(response.body);
     }
@@ -57,10 +57,11 @@ fn escaped(text: &str) -> String {
     utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
-pub struct Sprites;
+#[derive(Deserialize)]
+pub struct Sprites {}
 
 impl Provider for Sprites {
-    fn probe() -> Result<Health, Error> {
+    fn probe(&self) -> Result<Health> {
         call(Method::Get, "?max_results=1", None)?;
         Ok(Health {
             description: "Sprites".into(),
@@ -71,7 +72,7 @@ impl Provider for Sprites {
         })
     }
 
-    fn create(name: String, source: Option<String>) -> Result<(), Error> {
+    fn create(&self, name: &str, source: Option<&str>) -> Result<()> {
         if source.is_some() {
             return Err(Error::Invalid("a sprite cannot be copied".into()));
         }
@@ -81,13 +82,13 @@ impl Provider for Sprites {
         call(Method::Post, &format!("/{name}/policy/network"), Some(policy)).map(drop)
     }
 
-    fn inspect(name: String) -> Result<Option<Layout>, Error> {
+    fn inspect(&self, name: &str) -> Result<Option<Layout>> {
         call(Method::Get, &format!("/{name}"), None).map(|_| None)
     }
 
     /// Over a WebSocket, because the reply of the HTTP form depends on where its chunks happen to end.
-    fn exec(name: String, request: ExecRequest) -> Result<Transport, Error> {
-        Self::inspect(name.clone())?;
+    fn exec(&self, name: &str, request: ExecRequest) -> Result<Transport> {
+        self.inspect(name)?;
         let argv =
             ["sudo", "-n"].into_iter().chain(request.guest_argv.iter().map(String::as_str)).chain([MANAGEMENT_SOCKET]);
         let argv: String = argv.map(|word| format!("&cmd={}", escaped(word))).collect();
@@ -95,11 +96,7 @@ impl Provider for Sprites {
         Ok(Transport::Websocket(Websocket { path, stdin: 0, stdout: 1, stderr: 2, exit: 3, end_of_stdin: 4 }))
     }
 
-    fn stop(_name: String, _suspend: bool) -> Result<(), Error> {
-        Ok(())
-    }
-
-    fn list() -> Result<Vec<String>, Error> {
+    fn list(&self) -> Result<Vec<String>> {
         let (mut names, mut from) = (Vec::new(), String::new());
         for _ in 0..MAX_PAGES {
             let page: Page = provider::parse(
@@ -115,8 +112,8 @@ impl Provider for Sprites {
         Err(Error::Unavailable("the list of sprites does not end".into()))
     }
 
-    fn destroy(name: String) -> Result<(), Error> {
-        provider::missing_is_success(call(Method::Delete, &format!("/{name}"), None).map(drop))
+    fn destroy(&self, name: &str) -> Result<()> {
+        call(Method::Delete, &format!("/{name}"), None).map(drop)
     }
 }
 

@@ -1,10 +1,10 @@
 //! The provider behind `multipass` and `multipass-remote`. Nothing is mounted or transferred: all that goes in or out
 //! travels through `multipass exec`.
 
-use std::marker::PhantomData;
-
-use codeybox_plugin_sdk::provider::{self, Command, Error, ExecRequest, Health, Layout, Provider, Transport, host};
-use serde::Deserialize;
+use codeybox_plugin_sdk::provider::{
+    self, Command, Error, ExecRequest, Health, Layout, Provider, Result, Transport, programs,
+};
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 const QUICK_SECONDS: u32 = 60;
@@ -16,15 +16,15 @@ const FIRST_WITH_FORCE: [u32; 2] = [1, 14];
 const FIRST_WITH_CLONE: [u32; 2] = [1, 15];
 
 /// How the `multipass` command is run.
-pub trait Reach {
-    fn command(words: &[&str]) -> Result<Command, Error>;
+pub trait Reach: DeserializeOwned {
+    fn command(&self, words: &[&str]) -> Result<Command>;
 }
-
-pub struct Multipass<R>(PhantomData<R>);
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Settings {
+pub struct Multipass<R> {
+    #[serde(flatten)]
+    reach: R,
     image: String,
     cpus: u32,
     memory_megabytes: u32,
@@ -32,8 +32,8 @@ struct Settings {
 }
 
 impl<R: Reach> Multipass<R> {
-    fn run(words: &[&str], seconds: u32) -> Result<String, Error> {
-        let output = host::run(&R::command(words)?, seconds)?;
+    fn run(&self, words: &[&str], seconds: u32) -> Result<String> {
+        let output = programs::run(&self.reach.command(words)?, seconds)?;
         if output.exit_code == Some(0) {
             Ok(output.stdout)
         } else {
@@ -41,14 +41,14 @@ impl<R: Reach> Multipass<R> {
         }
     }
 
-    fn read(words: &[&str]) -> Result<Value, Error> {
-        let output = Self::run(&[words, &["--format", "json"]].concat(), QUICK_SECONDS)?;
+    fn read(&self, words: &[&str]) -> Result<Value> {
+        let output = self.run(&[words, &["--format", "json"]].concat(), QUICK_SECONDS)?;
         // A remote shell's start-up files may have printed something first.
         provider::parse("Multipass", &output[output.find('{').unwrap_or(0)..])
     }
 
-    fn state(name: &str) -> Result<String, Error> {
-        match Self::read(&["info", own(name)?, "--no-runtime-information"])?["info"][name]["state"].as_str() {
+    fn state(&self, name: &str) -> Result<String> {
+        match self.read(&["info", own(name)?, "--no-runtime-information"])?["info"][name]["state"].as_str() {
             Some("Deleted") => Err(Error::NotFound(format!("the instance {name} was deleted"))),
             Some(state) => Ok(state.into()),
             None => Err(Error::Unavailable(format!("Multipass gave no state for {name}"))),
@@ -56,13 +56,13 @@ impl<R: Reach> Multipass<R> {
     }
 
     /// The one cure for an instance that a suspend has wedged.
-    fn force_off(name: &str) -> Result<(), Error> {
-        Self::run(&["stop", "--force", name], QUICK_SECONDS).map(drop)
+    fn force_off(&self, name: &str) -> Result<()> {
+        self.run(&["stop", "--force", name], QUICK_SECONDS).map(drop)
     }
 }
 
 /// `primary` gets the user's home mounted, and an empty name means that one.
-fn own(name: &str) -> Result<&str, Error> {
+fn own(name: &str) -> Result<&str> {
     (!matches!(name, "" | "primary"))
         .then_some(name)
         .ok_or(Error::Invalid("the primary instance is never a sandbox".into()))
@@ -86,10 +86,10 @@ fn explain(exit_code: Option<u8>, said: &str) -> Error {
 }
 
 impl<R: Reach> Provider for Multipass<R> {
-    fn probe() -> Result<Health, Error> {
+    fn probe(&self) -> Result<Health> {
         // `version` succeeds without the daemon, and `exec` would start an instance.
-        Self::list()?;
-        let versions = Self::read(&["version"])?;
+        self.list()?;
+        let versions = self.read(&["version"])?;
         let version = versions["multipassd"].as_str().unwrap_or_default();
         let number = Vec::from_iter(version.split('.').take(2).map(|part| part.parse().unwrap_or(0)));
         if number[..] < FIRST_WITH_FORCE[..] {
@@ -108,52 +108,53 @@ impl<R: Reach> Provider for Multipass<R> {
         Ok(Health { description: format!("Multipass {version}"), enforces, confines_network: true, copies, warnings })
     }
 
-    fn create(name: String, source: Option<String>) -> Result<(), Error> {
+    fn create(&self, name: &str, source: Option<&str>) -> Result<()> {
         if let Some(source) = source {
             // Somebody may have started it, as `multipass start --all` does.
-            Self::stop(source.clone(), false)?;
-            return Self::run(&["clone", own(&source)?, "--name", own(&name)?], SLOW_SECONDS).map(drop);
+            self.stop(source, false)?;
+            return self.run(&["clone", own(source)?, "--name", own(name)?], SLOW_SECONDS).map(drop);
         }
-        let Settings { image, cpus, memory_megabytes, disk_gigabytes } = provider::settings()?;
+        let Self { image, cpus, memory_megabytes, disk_gigabytes, .. } = self;
         let size =
             [format!("--cpus={cpus}"), format!("--memory={memory_megabytes}M"), format!("--disk={disk_gigabytes}G")];
-        Self::run(&["launch", &image, "--name", own(&name)?, &size[0], &size[1], &size[2], BOOT_TIMEOUT], SLOW_SECONDS)
+        self.run(&["launch", image, "--name", own(name)?, &size[0], &size[1], &size[2], BOOT_TIMEOUT], SLOW_SECONDS)
             .map(drop)
     }
 
-    fn inspect(name: String) -> Result<Option<Layout>, Error> {
-        Self::state(&name).map(|_| None)
+    fn inspect(&self, name: &str) -> Result<Option<Layout>> {
+        self.state(name).map(|_| None)
     }
 
-    fn exec(name: String, request: ExecRequest) -> Result<Transport, Error> {
-        let state = Self::state(&name)?;
+    fn exec(&self, name: &str, request: ExecRequest) -> Result<Transport> {
+        let state = self.state(name)?;
         if state == "Unknown" {
-            Self::force_off(&name)?;
+            self.force_off(name)?;
         }
         if state != "Running" {
-            Self::run(&["start", &name, BOOT_TIMEOUT], SLOW_SECONDS)?;
+            self.run(&["start", name, BOOT_TIMEOUT], SLOW_SECONDS)?;
         }
         // Never `--working-directory`: with `sudo`, that has the arguments joined unquoted.
-        let exec = ["exec", &name, "--no-map-working-directory", "--", "sudo", "-n"];
-        R::command(&Vec::from_iter(exec.into_iter().chain(request.guest_argv.iter().map(String::as_str))))
+        let exec = ["exec", name, "--no-map-working-directory", "--", "sudo", "-n"];
+        self.reach
+            .command(&Vec::from_iter(exec.into_iter().chain(request.guest_argv.iter().map(String::as_str))))
             .map(Transport::Program)
     }
 
-    fn stop(name: String, suspend: bool) -> Result<(), Error> {
-        match Self::state(&name)?.as_str() {
+    fn stop(&self, name: &str, suspend: bool) -> Result<()> {
+        match self.state(name)?.as_str() {
             "Stopped" => return Ok(()),
             "Suspended" if suspend => return Ok(()),
             // Forcing it off, should that be needed, must lose as little as can be.
-            "Running" => drop(Self::run(&["exec", &name, "--no-map-working-directory", "--", "sync"], QUICK_SECONDS)),
+            "Running" => drop(self.run(&["exec", name, "--no-map-working-directory", "--", "sync"], QUICK_SECONDS)),
             _ => {}
         }
         let (verb, seconds) = if suspend { ("suspend", SUSPEND_SECONDS) } else { ("stop", QUICK_SECONDS) };
-        Self::run(&[verb, &name], seconds).map(drop).or_else(|_| Self::force_off(&name))
+        self.run(&[verb, name], seconds).map(drop).or_else(|_| self.force_off(name))
     }
 
     /// Instances have no labels. The host knows its own by their names.
-    fn list() -> Result<Vec<String>, Error> {
-        let listed = Self::read(&["list", "--no-ipv4"])?;
+    fn list(&self) -> Result<Vec<String>> {
+        let listed = self.read(&["list", "--no-ipv4"])?;
         Ok(listed["list"]
             .as_array()
             .into_iter()
@@ -162,9 +163,12 @@ impl<R: Reach> Provider for Multipass<R> {
             .collect())
     }
 
-    fn destroy(name: String) -> Result<(), Error> {
-        let name = own(&name)?;
-        let purge = || provider::missing_is_success(Self::run(&["delete", "--purge", name], QUICK_SECONDS).map(drop));
-        purge().or_else(|error| Self::force_off(name).map_or(Err(error), |()| purge()))
+    fn destroy(&self, name: &str) -> Result<()> {
+        let name = own(name)?;
+        let purge = || self.run(&["delete", "--purge", name], QUICK_SECONDS).map(drop);
+        match purge() {
+            Err(error) if !matches!(error, Error::NotFound(_)) => self.force_off(name).map_or(Err(error), |()| purge()),
+            purged => purged,
+        }
     }
 }

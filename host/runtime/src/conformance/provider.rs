@@ -6,8 +6,8 @@ use codeybox_guest::Exit;
 use codeybox_model::SandboxName;
 use tokio::io::{AsyncReadExt, duplex, empty, sink};
 
-use super::{Command, Provider, Role, Sandbox};
-use crate::{Error, Streams};
+use super::{Finding, expect};
+use crate::{Command, Error, Provider, Role, Sandbox, Streams};
 
 const DEADLINE: Duration = Duration::from_secs(900);
 const LARGE_BYTES: u32 = 16 << 20;
@@ -16,15 +16,13 @@ const STUBBORN: &str = r#"rm -f "$HOME/beats"
 setsid sh -c 'trap "" HUP TERM; while :; do echo >>"$HOME/beats"; sleep 0.02; done' </dev/null >/dev/null 2>&1 &
 until [ -s "$HOME/beats" ]; do sleep 0.02; done"#;
 
-type Finding = Result<(), String>;
-
 /// The name of each check, and what is wrong if anything is. `owner` is for the names of the sandboxes.
-pub async fn check(provider: &Provider, owner: u64) -> Vec<(&'static str, Finding)> {
+pub async fn check(provider: &Provider, owner: u64) -> Vec<(String, Finding)> {
     let [sandbox, copy] = [(); 2].map(|()| provider.sandbox(SandboxName::random(owner)));
     let mut findings = Vec::new();
     let mut run = async |name, check: futures_util::future::BoxFuture<'_, Finding>| {
         let finding = tokio::time::timeout(DEADLINE, check).await.unwrap_or(Err("it did not finish".into()));
-        findings.push((name, finding.clone()));
+        findings.push((String::from(name), finding.clone()));
         finding.is_ok()
     };
     if run("create and list", Box::pin(create(&sandbox))).await {
@@ -38,10 +36,6 @@ pub async fn check(provider: &Provider, owner: u64) -> Vec<(&'static str, Findin
     }
     run("repeated destroy", Box::pin(destroy([&sandbox, &copy]))).await;
     findings
-}
-
-fn expect<T: PartialEq + std::fmt::Debug>(found: T, wanted: T) -> Finding {
-    if found == wanted { Ok(()) } else { Err(format!("expected {wanted:?}, and got {found:?}")) }
 }
 
 fn shell(script: &str) -> Command {

@@ -1,5 +1,7 @@
 //! What `codeybox doctor` looks at. Each check uses the code that the pipeline uses.
 
+mod plugin;
+
 use std::collections::BTreeSet;
 
 use codeybox_github::Client;
@@ -9,6 +11,8 @@ use codeybox_model::{
     settings::{Auditor, Project, default_agent},
 };
 use codeybox_runtime::{Command, Role, conformance, is_installed};
+
+pub use plugin::{of_plugin, verify};
 
 use crate::{Engine, config::Config, pull_requests, workspace::Workspace};
 
@@ -38,6 +42,7 @@ pub async fn run(engine: &Engine, thorough: bool) -> Vec<Check> {
     let config = engine.config();
     let mut checks = Checks { engine, config: &config, done: Vec::new() };
     checks.note("git", engine.git.check().await.map_err(Halt::from));
+    checks.plugins();
     let mut sandbox = None;
     for provider in &config.providers_in_use {
         sandbox = sandbox.or(checks.sandbox(provider, thorough).await);
@@ -74,6 +79,18 @@ impl Checks<'_> {
         self.done.push(Check { status, subject: subject.into(), detail: self.config.masker.mask(detail).into() });
     }
 
+    /// One that is disabled matters only if the settings go on using it.
+    fn plugins(&mut self) {
+        let (config, settings) = (self.config, &self.config.settings);
+        let refused = config.plugins.refusals();
+        let providers =
+            settings.sandbox_members().into_iter().filter_map(|member| config.absence_of_provider(&member.provider()));
+        let agents = config.named_routes().filter_map(|route| config.absence_of_agent(&route).cloned());
+        for why in BTreeSet::from_iter(refused.chain(providers).chain(agents)) {
+            self.note("plugins", Err(Halt::failed(FailureKind::Configuration, why)));
+        }
+    }
+
     /// An empty sandbox to look for programs in, if the provider works and shows it the host's.
     async fn sandbox(&mut self, provider: &str, thorough: bool) -> Option<Workspace> {
         let subject = format!("sandbox provider {provider}");
@@ -99,9 +116,8 @@ impl Checks<'_> {
         self.done.extend(health.warnings.into_iter().map(warning));
         let provider = workspace.provider();
         if thorough {
-            for (name, finding) in conformance::check(provider, self.engine.owner_at(provider)).await {
-                let failed = |why| Halt::failed(FailureKind::Infrastructure, format!("{name}: {why}"));
-                self.note(&subject, finding.map(|()| name.into()).map_err(failed));
+            for (name, finding) in conformance::provider::check(provider, self.engine.owner_at(provider)).await {
+                self.finding(&subject, &name, finding);
             }
         }
         (!provider.makes_guests()).then_some(workspace)
