@@ -8,12 +8,13 @@ NODE_PRESET := prettier@3.10.3 eslint@9.9.1
 PYTHON_PRESET := ruff==0.14.0 pytest==9.2.0
 SPRITES_SDK := sprites-py==0.7.2
 PYTHON_LINTERS := ruff==0.14.0 mypy==1.18.2
+API_CHECKERS := schemathesis==4.32.5 prometheus-client==0.27.0
 COMPONENTIZE := componentize-py==0.25.1
 
 # Tests that need root are reported as ignored for other users.
 IS_ROOT := $(filter 0,$(shell id -u))
 
-.PHONY: demo test test-incus lint docs bench soak install build-tools test-tools
+.PHONY: demo test test-incus lint docs dist bench soak install build-tools test-tools
 
 demo: build-tools
 	cargo build --locked --workspace
@@ -27,7 +28,7 @@ test-incus: test-tools
 	$(if $(IS_ROOT),scripts/install-incus,@echo "Incus needs root, so its tests are ignored.")
 	$(if $(IS_ROOT),scripts/with-incus) cargo test --locked --workspace --test outside -- real_incus $(if $(IS_ROOT),--ignored)
 
-lint: build-tools $(TOOLS)/lint/installed
+lint: build-tools $(TOOLS)/lint/installed node_modules/installed
 	rustup component add rustfmt clippy
 	cargo fmt --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -35,6 +36,7 @@ lint: build-tools $(TOOLS)/lint/installed
 	$(TOOLS)/lint/bin/mypy --strict --cache-dir $(TOOLS)/lint/cache tests/servers
 	rm -rf $(TOOLS)/bindings && $(TOOLS)/lint/bin/componentize-py -d wit -w agent-plugin bindings $(TOOLS)/bindings
 	MYPYPATH=$(TOOLS)/bindings $(TOOLS)/lint/bin/mypy --strict --follow-imports silent --cache-dir $(TOOLS)/lint/cache examples
+	npm run --silent lint
 
 # Rewrites the references that are generated from the code.
 docs: build-tools
@@ -51,6 +53,12 @@ soak: build-tools
 install: build-tools
 	cargo install --locked --path host/cli --target-dir $(TARGET_DIR)
 
+dist: build-tools
+	@scripts/install-packages dpkg-shlibdeps=dpkg-dev systemd-analyze=systemd
+	cargo build --locked --release --package codeybox
+	scripts/dist $(TARGET_DIR)/release/codeybox dist
+	scripts/check-dist dist
+
 build-tools:
 	@scripts/install-packages cc=build-essential git=git bwrap=bubblewrap update-ca-certificates=ca-certificates
 	@scripts/prepare-rust
@@ -58,13 +66,19 @@ build-tools:
 
 test-tools: build-tools
 	@scripts/install-packages python3=python3 npm=npm curl=curl openssl=openssl ssh=openssh-client \
-		sshd=openssh-server git-lfs=git-lfs go=golang-go
+		sshd=openssh-server git-lfs=git-lfs go=golang-go chromium=chromium script=bsdutils \
+		dpkg-shlibdeps=dpkg-dev systemd-analyze=systemd
 	@rustup component add rustfmt clippy
-	@$(MAKE) --silent $(TOOLS)/node_modules/installed $(TOOLS)/python/installed
+	@$(MAKE) --silent node_modules/installed $(TOOLS)/node_modules/installed $(TOOLS)/python/installed
 
 $(TOOLS)/node_modules/installed: Makefile
 	npm install --no-audit --no-fund --ignore-scripts --prefix $(TOOLS) $(AGENT_CLIS) $(NODE_PRESET)
 	npm rebuild --prefix $(TOOLS) @anthropic-ai/claude-code opencode-ai
+	touch $@
+
+node_modules/installed: package-lock.json
+	@scripts/install-packages npm=npm
+	npm ci --no-audit --no-fund --ignore-scripts
 	touch $@
 
 $(TOOLS)/python/installed: $(TOOLS)/lint/installed
@@ -74,5 +88,5 @@ $(TOOLS)/python/installed: $(TOOLS)/lint/installed
 $(TOOLS)/lint/installed: Makefile
 	@python3 -c 'import ensurepip' 2>/dev/null || scripts/install-packages python3-venv=python3-venv
 	python3 -m venv $(TOOLS)/lint
-	$(TOOLS)/lint/bin/pip install --quiet $(PYTHON_LINTERS) $(COMPONENTIZE)
+	$(TOOLS)/lint/bin/pip install --quiet $(PYTHON_LINTERS) $(COMPONENTIZE) $(API_CHECKERS)
 	touch $@

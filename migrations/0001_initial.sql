@@ -114,11 +114,34 @@ CREATE TABLE events (
     sequence   INTEGER PRIMARY KEY AUTOINCREMENT,
     at         BIGINT NOT NULL,
     name       TEXT NOT NULL,
+    -- The API key whose request caused it.
+    actor      TEXT,
     item_id    TEXT,
     item       TEXT,
     details    TEXT NOT NULL
 );
 CREATE INDEX events_by_item ON events (item_id, sequence) WHERE item_id IS NOT NULL;
+
+CREATE TABLE webhook_endpoints (
+    name         TEXT PRIMARY KEY,
+    done_through BIGINT NOT NULL,
+    -- How many rows of webhook_failures are its.
+    failed       BIGINT NOT NULL
+);
+
+CREATE TABLE webhook_failures (
+    endpoint  TEXT NOT NULL,
+    sequence  BIGINT NOT NULL,
+    id        TEXT NOT NULL,
+    event     TEXT NOT NULL,
+    body      TEXT NOT NULL,
+    error     TEXT NOT NULL,
+    failed_at BIGINT NOT NULL,
+    resend    BIGINT NOT NULL,
+    PRIMARY KEY (endpoint, sequence)
+);
+CREATE INDEX webhook_failures_by_age ON webhook_failures (failed_at);
+CREATE INDEX webhook_failures_to_resend ON webhook_failures (endpoint, sequence) WHERE resend = 1;
 
 CREATE TABLE worker_registry (
     worker_id            TEXT PRIMARY KEY,

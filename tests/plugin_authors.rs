@@ -82,10 +82,10 @@ fn the_agent_suite_finds_each_fault() {
     };
     let report = check("misbehaving_agent".into()) + &check("frozen_agent".into());
     for problem in [
-        "a large prompt travels on stdin: it is in an argument",
-        "a large prompt travels on stdin: it is nowhere",
+        "a large prompt is in no argument: it is in an argument",
+        "passes the prompt on: it is nowhere",
         "passes the model on: it is nowhere",
-        "resumes what it keeps history for: it is nowhere",
+        "passes the session on: it is nowhere",
         "survives output that it does not know: plugin misbehaving_agent failed: it panicked",
         "a killed run is no success: a CLI that printed nothing",
         "warning frozen_agent: nothing was replayed",

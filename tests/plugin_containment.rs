@@ -32,6 +32,9 @@ fn an_agent_plugin_fails_only_its_own_item_and_the_edits_are_kept() {
         service.fails(&add("home"), "infrastructure"),
         "may not write \"../escaped\", which is outside HOME",
     );
+    world.write_script("private/bin/tool", "cat ${0%bin/tool}lib/notes");
+    let unnamed = add(&world.path("private/bin/tool").display().to_string());
+    assert_contains(service.fails(&unnamed, "agent_unavailable"), "was not found in the sandbox");
     service.lands("do: touch afterwards");
     assert_eq!(world.read("host.log"), "");
     assert!(service.log().len() < 100_000, "the flood reached the service's log");
@@ -39,7 +42,7 @@ fn an_agent_plugin_fails_only_its_own_item_and_the_edits_are_kept() {
 
 /// A service with one sandbox member for each trick, which an item chooses by the capability `trick-N`.
 fn serve_tricks(world: &mut World, tricks: &[&str], install: &[&str], entry: Value) -> Service {
-    let needs = json!({ "isolation": "namespaces", "programs": ["env"], "storage": true, "native": ["lib"],
+    let needs = json!({ "isolation": "namespaces", "programs": ["env"], "storage": true, "unprivileged": true, "native": ["lib"],
         "api": { "url": "https://api.example.com", "from": ["BAD_TOKEN"] } });
     let mut manifest = manifest("bad", json!({ "provider": needs }));
     manifest["settings"] = json!({ "Trick": { "type": "string", "default": "", "description": "" } });
@@ -101,6 +104,17 @@ fn a_provider_gets_nothing_that_it_was_not_granted_and_a_denial_names_the_grant(
     service.ends(&add_on(&service, "good"), "Done");
     assert_contains(world.read("api.log"), "/redirect");
     assert_eq!(world.read("other.log"), "");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_provider_that_gave_up_root_cannot_borrow_it_to_reach_a_file() {
+    let mut world = World::new();
+    world.write("private/notes", "for root only");
+    world.sh("chmod 700 private");
+    let trick = format!("read {}", world.path("private/notes").display());
+    let service = serve_tricks(&mut world, &[&trick], &["--native", "lib=libbad.so"], json!({}));
+    assert_contains(service.fails(&add_on(&service, "trick-0"), "configuration"), "Permission denied");
 }
 
 #[test]

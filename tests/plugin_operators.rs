@@ -41,7 +41,7 @@ fn install_needs_consent_pins_the_file_and_keeps_the_config_as_it_was_written() 
         world.sh(&format!("echo {answer} | script -qc '{install}' /dev/null || true"))
     };
     assert_contains(answer("n"), "you did not consent");
-    assert_eq!((world.read("config.json"), world.path("codeybox-plugins").exists()), (config.into(), false));
+    assert_eq!((world.read("config.json"), world.path("config-plugins").exists()), (config.into(), false));
     assert_contains(answer("y"), "Installed mine 1.0.0");
 
     let saved = world.read("config.json");
@@ -51,10 +51,10 @@ fn install_needs_consent_pins_the_file_and_keeps_the_config_as_it_was_written() 
     }
     assert_eq!(world.sh("stat -c '%F %a' config.json real/config.json"), "symbolic link 777\nregular file 640");
     assert_contains(world.plugin(&["inspect", "MINE"]).ok(), "Size (count): How large.");
-    assert_contains(world.plugin(&["list"]).ok(), "codeybox-plugins/mine-1.0.0-");
+    assert_contains(world.plugin(&["list"]).ok(), "config-plugins/mine-1.0.0-");
 
     world.plugin(&["remove", "mine"]).ok();
-    assert_eq!(world.sh("ls codeybox-plugins; grep -c 'later\\|// two\\|Sha256' config.json"), "2");
+    assert_eq!(world.sh("ls config-plugins; grep -c 'later\\|// two\\|Sha256' config.json"), "2");
     assert_contains(world.plugin(&["remove", "claude"]).fails(), "claude is bundled");
 }
 
@@ -66,6 +66,19 @@ fn a_credential_that_goes_to_another_vendor_is_pointed_out() {
     side_read["sideReads"] = json!(["https://api.anthropic.com.example.com/"]);
     let warning =
         "$ANTHROPIC_API_KEY is your key for api.anthropic.com, and api.anthropic.com.example.com would get it";
+    for (key, value, warning) in [
+        ("urlVariable", json!("OPENAI_BASE_URL"), "and the address in $OPENAI_BASE_URL would get it"),
+        (
+            "login",
+            json!({ "token": "/tokens/access_token" }),
+            "a login's /tokens/access_token is your key for chatgpt.com",
+        ),
+    ] {
+        let mut credential = credential("https://api.anthropic.com");
+        credential[key] = value;
+        let file = package(&world, "1.0.0", json!({ "credentials": [credential] }));
+        assert_contains(world.codeybox(&["plugin", "install", &file]).fails(), warning);
+    }
     for (credential, is_diverted) in [
         (credential("https://api.anthropic.com"), false),
         (credential("https://api.anthropic.com.example.com"), true),
@@ -135,7 +148,7 @@ fn running_work_finishes_on_the_version_that_it_started_with() {
     package(&world, "2.0.0", json!({}));
     service.after(|| world.manage(&["install", &file, "--yes"]));
     let new = start(&world, "go");
-    assert_eq!(world.sh("ls codeybox-plugins | cut -c1-10"), "mine-2.0.0");
+    assert_eq!(world.sh("ls config-plugins | cut -c1-10"), "mine-2.0.0");
 
     let queued = service.add_with(&task(&world, "go"), json!({ "agent": "mine", "dependsOn": [old, new] }));
     service.after(|| world.manage(&["disable", "mine"]));
@@ -224,15 +237,68 @@ fn a_native_helper_runs_only_as_it_was_pinned() {
     drop(service);
     world.sh("echo changed >>libdisk.so");
     let service = world.serve();
-    let id_of_item = service.add("do: touch two");
-    assert_contains(service.fails(&id_of_item, "configuration"), "libdisk.so has changed since it was pinned");
-    assert_contains(world.plugin(&["enable", id]).fails(), "this needs your consent");
+    let waiting = service.add("do: touch two");
+    service.await_waiting_for(&waiting, "libdisk.so has changed since it was pinned");
+    // As each call does, for a change while the service runs.
+    let pinned = text(&world.config["Plugins"][id]["NativeHelpers"]["disk"]["Sha256"]);
+    assert_contains(world.codeybox(&["native-call", "libdisk.so", pinned]).fails(), "has changed since it was pinned");
+    assert_contains(world.plugin(&["enable", id]).fails(), "CHANGED: Its native helper 'disk'");
     service.after(|| world.manage(&["enable", id, "--yes"]));
-    service.lands("do: touch three");
+    service.ends(&waiting, "Done");
 
     service.after(|| world.manage(&["enable", id, "--set", "MinFreeMegabytes=4000000000"]));
     service.await_waiting_for(&service.add("do: touch four"), " MiB are free");
     world.config["Plugins"][id]["NativeHelpers"].take();
     service.reload(&world);
     assert_contains(&service.plugin(id)["error"], "its native helper is not pinned");
+}
+
+#[test]
+fn an_edit_loses_no_comment_and_nothing_that_the_bundled_plugin_had() {
+    let world = World::new();
+    let package = |hosts: Value| {
+        let mut manifest = manifest("claude", json!({ "agent": { "hosts": hosts } }));
+        manifest["settings"] = json!({ "Program": { "type": "string", "description": "" } });
+        world.package(component("frozen_agent"), &manifest)
+    };
+    let entry = "\"Enabled\": false, // for now\n\"Config\": { \"Program\": \"/opt/claude\" }";
+    world.write("config.json", format!("{{ \"CodeyBox\": {{ \"Plugins\": {{ \"claude\": {{\n{entry}\n}} }} }} }}"));
+    let file = package(json!(["a.example", "b.example"]));
+    assert_contains(world.plugin(&["install", &file]).fails(), "it takes the place of the bundled plugin claude");
+    world.plugin(&["install", &file, "--yes"]).ok();
+    world.sh("sed -i 's|\"host b.example\"|& /* for docs */|' config.json");
+    world.plugin(&["install", &package(json!(["c.example", "b.example", "d.example"])), "--yes"]).ok();
+    world.plugin(&["enable", "claude"]).ok();
+    let saved = world.read("config.json");
+    ["// for now", "/* for docs */", "host c.example", "host d.example"]
+        .iter()
+        .for_each(|part| assert_contains(&saved, part));
+    assert!(!saved.contains("a.example"), "{saved}");
+
+    assert_contains(world.plugin(&["remove", "claude"]).ok(), "The bundled plugin takes its place");
+    assert_contains(world.read("config.json"), "/opt/claude");
+    world.plugin(&["enable", "claude", "--unset", "program"]).ok();
+    assert!(!world.read("config.json").contains("/opt/claude"));
+}
+
+#[test]
+fn a_plugin_that_is_removed_or_lacks_a_setting_takes_no_work_and_its_items_wait() {
+    let mut world = World::new();
+    world.install(&package(&world, "1.0.0", json!({})), &[]);
+    let service = world.serve();
+    service.post("/queue/pause", json!({ "reason": "for the change" }));
+    let queued = service.add_with("sh: echo $MARK >mark", mine());
+    service.after(|| world.manage(&["remove", "mine"]));
+    assert_eq!(service.post("/workitems", new_item("sh: true", mine())).0, 400);
+    service.post("/queue/resume", json!({}));
+    service.await_waiting_for(&queued, "agent mine is no longer configured");
+
+    let mut manifest = manifest("mine", json!({ "agent": {} }));
+    manifest["settings"] = json!({ "Mark": { "type": "string", "required": true, "description": "" } });
+    let file = world.package(component("frozen_agent"), &manifest);
+    assert_contains(service.after(|| world.manage(&["install", &file, "--yes"])), "It needs settings");
+    assert_contains(service.post("/workitems", new_item("sh: true", mine())).1, "lacks a required setting");
+    world.manage(&["enable", "mine", "--set", "Mark=set"]);
+    service.ends(&queued, "Done");
+    assert_eq!(world.landed("mark"), "set");
 }

@@ -13,6 +13,7 @@ impl Agent for Misbehaving {
         let trick = turn.prompt.lines().last().unwrap_or_default().to_owned();
         let script = "echo kept >edit.txt; echo edited; head -n 1 >reply.txt";
         let launch = match trick.as_str() {
+            path if path.starts_with('/') => Launch::new([path], String::new()),
             "home" => Launch::new(["true"], String::new()).file("../escaped", ""),
             _ if turn.prompt.len() > 100_000 => Launch::new(["cli", &turn.prompt], String::new()),
             _ => Launch { keep_stdin_open: true, ..Launch::new(["sh", "-c", script], String::new()) },
@@ -25,10 +26,10 @@ impl Agent for Misbehaving {
             _ if line == "{" => panic!("half an object"),
             ("panic", _) => panic!("on purpose"),
             ("loop", _) => while black_box(true) {},
-            ("grow", _) => (0..).for_each(|_: u64| std::mem::forget(black_box(vec![1_u8; 1 << 20]))),
+            ("grow", _) => (0..u64::MAX).for_each(|_| std::mem::forget(black_box(vec![1_u8; 1 << 20]))),
             ("reply", _) => events.push(Event::Text("x".repeat(50 << 20))),
-            ("flood", _) => (0..).for_each(|count: u64| eprintln!("line {count}")),
-            ("handles", _) => (0..).for_each(|_: u64| std::mem::forget(wasip2::cli::stdout::get_stdout())),
+            ("flood", _) => (0..u64::MAX).for_each(|count| eprintln!("line {count}")),
+            ("handles", _) => (0..u64::MAX).for_each(|_| std::mem::forget(wasip2::cli::stdout::get_stdout())),
             ("file", path) => drop(std::fs::read(path).expect("the file")),
             ("host", address) => drop(std::net::TcpStream::connect(address).expect("the host")),
             _ => events.push(Event::Reply(format!("variables={}\n", std::env::vars().count()))),

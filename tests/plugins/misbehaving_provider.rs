@@ -1,7 +1,8 @@
 //! Keeps sandboxes as directories, but first tries what its setting names.
 
 use codeybox_plugin_sdk::provider::{
-    Command, ExecRequest, Health, Layout, Provider, Result, Transport, api, directories, native, programs, storage,
+    Argument, Command, Error, ExecRequest, Health, Layout, Provider, Result, Transport, api, directories, native,
+    programs, storage,
 };
 use serde::Deserialize;
 
@@ -20,12 +21,17 @@ impl Provider for Misbehaving {
     fn create(&self, name: &str, source: Option<&str>) -> Result<()> {
         match self.trick.split_once(' ').unwrap_or((&self.trick, "")) {
             ("program", name) => drop(programs::run(&Command::new(name, ["--version"]), 30)?),
+            ("read", path) => {
+                let cat = vec![Argument::Text("cat".into()), Argument::Path(path.into())];
+                let output = programs::run(&Command { arguments: cat, ..Command::new("env", [""]) }, 30)?;
+                return Err(Error::Invalid(output.stdout + &output.stderr));
+            }
             ("helper", _) => drop(programs::run(&Command::new(&programs::helper(), ["check"]), 30)?),
             ("api", path) => drop(api::call(api::Method::Get, path, None)?),
             ("file", path) => drop(storage::read_file(path)?),
             ("native", input) => drop(native::call("lib", input.as_bytes(), 2)?),
             ("library", name) => drop(native::call(name, b"", 2)?),
-            ("loop", _) => (0..).for_each(|_: u64| drop(storage::locate("nothing"))),
+            ("loop", _) => (0..u64::MAX).for_each(|_| drop(storage::locate("nothing"))),
             _ => {}
         }
         directories::create(name, source)

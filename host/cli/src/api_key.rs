@@ -7,15 +7,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
+use codeybox_engine::backup::KEY_FILE as FILE;
 use codeybox_model::secrets::Secret;
 use uuid::Uuid;
 
 use crate::sources::default_state_directory;
 
 pub const VARIABLE: &str = "CODEYBOX_API_KEY";
-const FILE: &str = "api-key";
-const SHORTEST: usize = 32;
 
 pub fn from_environment() -> Option<String> {
     env::var(VARIABLE).ok().map(|key| key.trim().to_owned()).filter(|key| !key.is_empty())
@@ -34,12 +33,13 @@ pub fn for_service(state_directory: &Path) -> Result<(Secret, Option<PathBuf>)> 
         }
     };
     let name = source.as_ref().map_or(VARIABLE.into(), |file| file.display().to_string());
-    let sound = key.len() >= SHORTEST && key.bytes().all(|byte| byte.is_ascii_graphic());
-    ensure!(
-        sound,
-        "{name} must be at least {SHORTEST} ASCII characters with no space; remove it to have one generated"
-    );
-    Ok((Secret::new(key), source))
+    let key = Secret::new(key);
+    key.check_as_api_key().map_err(|rule| anyhow!("{name} {rule}; remove it to have one generated"))?;
+    Ok((key, source))
+}
+
+pub fn random() -> Secret {
+    Secret::new(format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()))
 }
 
 fn generate(directory: &Path, file: &Path) -> Result<()> {
@@ -49,7 +49,7 @@ fn generate(directory: &Path, file: &Path) -> Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
     // Readable only by its owner, and in place whole or not at all.
     let mut draft = tempfile::NamedTempFile::new_in(directory)?;
-    writeln!(draft, "{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())?;
+    writeln!(draft, "{}", random().expose())?;
     draft.as_file().sync_all()?;
     match draft.persist_noclobber(file) {
         Err(error) if !file.exists() => Err(error.into()),

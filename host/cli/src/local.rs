@@ -38,6 +38,8 @@ pub fn only_project(tree: &mut Map<String, Value>, project: Value, keep: impl Fn
 impl Local {
     pub async fn open(file: &ConfigFile, mut settings: Settings) -> Result<Self> {
         (settings.state_directory, settings.state_database_path, settings.git_root_directory) = (None, None, None);
+        // They belong to the service, and so do their secrets.
+        (settings.webhooks, settings.api_clients, settings.changelog) = Default::default();
         let config = file.resolve(
             settings,
             Vec::from_iter(crate::api_key::from_environment().map(codeybox_model::secrets::Secret::new)),

@@ -13,9 +13,12 @@ mod watcher;
 
 use std::{process::ExitCode, time::Duration};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use codeybox_runtime::native;
-use commands::{agents, config, demo, doctor, init, plugin, prompts, queue, quota, run, serve, workers};
+use commands::{
+    agents, api, backup, config, demo, doctor, events, init, keys, plugin, projects, prompts, queue, quota, run, serve,
+    webhooks, workers,
+};
 
 /// Runs coding agents in sandboxes, audits their work and lands it.
 #[derive(Parser)]
@@ -30,7 +33,7 @@ enum Command {
     /// Run one task on this repository, with no config and no service
     Run(run::Arguments),
     /// Watch a scripted agent take a sample task through work, a failed gate, rework and merge
-    Demo,
+    Demo(demo::Arguments),
     /// Write a commented config for this repository
     Init(init::Arguments),
     /// Check this machine and the config, and say how to fix what is wrong
@@ -45,12 +48,31 @@ enum Command {
     Quota(quota::Arguments),
     /// Show the service's workers and sandboxes
     Workers(workers::Arguments),
+    /// List the projects, or show one with its budget
+    Projects(projects::Arguments),
+    /// Read the event log, oldest first
+    Events(events::Arguments),
+    /// List the webhook endpoints, and see or resend their failed deliveries
+    Webhooks(webhooks::Arguments),
+    /// Send any request to the service's REST API, and print the reply
+    Api(api::Arguments),
+    /// Make and revoke named API keys
+    Keys(keys::Arguments),
+    /// Copy the service's state into a new directory. The service may be running
+    Backup(backup::Arguments),
+    /// Fill an empty state directory from a backup
+    Restore(backup::Arguments),
     /// Check the config, or show the values in force
     Config(config::Arguments),
     /// Write the planner's and the reviewers' prompts as files to edit
     Prompts(prompts::Arguments),
     /// Install and manage plugins, or write one
     Plugin(plugin::Arguments),
+    /// Print a shell's completion script
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
     #[command(name = native::COMMAND, hide = true)]
     NativeCall { library: std::path::PathBuf, sha256: String },
 }
@@ -58,7 +80,7 @@ enum Command {
 async fn execute(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(arguments) => run::execute(arguments).await,
-        Command::Demo => demo::execute().await,
+        Command::Demo(arguments) => demo::execute(arguments).await,
         Command::Init(arguments) => init::execute(arguments),
         Command::Doctor(arguments) => doctor::execute(arguments).await,
         Command::Serve(arguments) => serve::execute(arguments).await,
@@ -66,6 +88,19 @@ async fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Agents(arguments) => agents::execute(arguments).await,
         Command::Quota(arguments) => quota::execute(arguments).await,
         Command::Workers(arguments) => workers::execute(arguments).await,
+        Command::Projects(arguments) => projects::execute(arguments).await,
+        Command::Events(arguments) => events::execute(arguments).await,
+        Command::Webhooks(arguments) => webhooks::execute(arguments).await,
+        Command::Api(arguments) => api::execute(arguments).await,
+        Command::Keys(arguments) => keys::execute(arguments),
+        Command::Backup(arguments) => backup::back_up(arguments),
+        Command::Restore(arguments) => backup::restore(arguments).await,
+        Command::Completions { shell } => {
+            // Not straight to stdout, where the library would panic on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "codeybox", &mut script);
+            Ok(terminal::write(&String::from_utf8(script)?).map(|()| ExitCode::SUCCESS)?)
+        }
         Command::Config(arguments) => config::execute(arguments),
         Command::Prompts(arguments) => prompts::execute(arguments),
         Command::Plugin(arguments) => plugin::execute(arguments).await,

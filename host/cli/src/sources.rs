@@ -23,7 +23,8 @@ const MAX_CONFIG_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Args, Clone, Default)]
 pub struct ConfigFile {
-    /// The config file [default: ~/.config/codeybox/codeybox.json]
+    /// The config file [default: ./codeybox.json for the commands that manage the service, or else
+    /// ~/.config/codeybox/codeybox.json]
     #[arg(long = "config", value_name = "FILE", env = "CODEYBOX_CONFIG", global = true)]
     pub path: Option<PathBuf>,
 }
@@ -39,6 +40,12 @@ impl ConfigFile {
     /// repository that someone else wrote must not redirect a client or a task.
     pub fn or_here(self) -> Self {
         Self { path: self.path.or_else(|| Some(PathBuf::from(CONFIG_NAME)).filter(|path| path.exists())) }
+    }
+
+    /// It need not exist yet.
+    pub fn path_to_edit(&self) -> Result<PathBuf> {
+        let users = || user_directory(Xdg::config_dir).map(|directory| directory.join(CONFIG_NAME));
+        Ok(std::path::absolute(self.path.clone().map_or_else(users, Ok)?)?)
     }
 
     pub fn text(&self) -> Result<Option<String>> {

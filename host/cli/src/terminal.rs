@@ -73,11 +73,26 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Logs go to stderr. `CODEYBOX_LOG` takes a level or `tracing`'s filter syntax.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum LogFormat {
+    Text,
+    /// One object on each line
+    Json,
+}
+
 pub fn start_logging(default: &str) {
+    start_logging_as(default, LogFormat::Text);
+}
+
+/// Logs go to stderr. `CODEYBOX_LOG` takes a level or `tracing`'s filter syntax.
+pub fn start_logging_as(default: &str, format: LogFormat) {
     let filter = tracing_subscriber::EnvFilter::try_from_env("CODEYBOX_LOG").unwrap_or_else(|_| default.into());
     let colour = anstream::AutoStream::choice(&io::stderr()) != anstream::ColorChoice::Never;
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
     // On a full disk the log fails too, and complaining about that would panic.
-    logs.with_ansi(colour).log_internal_errors(false).init();
+    let logs = logs.log_internal_errors(false);
+    match format {
+        LogFormat::Text => logs.with_ansi(colour).init(),
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+    }
 }

@@ -21,10 +21,30 @@ pub struct Installation {
     pub directory: PathBuf,
     pub database: PathBuf,
     pub repositories: PathBuf,
+    pub logs: PathBuf,
     pub process: ProcessIdentity,
     /// Marks this installation's guests. It is random, because other machines, with the same paths, may share a server.
     pub guest_owner: u64,
     _locks: Vec<File>,
+}
+
+/// Where the lasting parts of a state directory are.
+pub struct Layout {
+    pub directory: PathBuf,
+    pub database: PathBuf,
+    pub repositories: PathBuf,
+    pub logs: PathBuf,
+}
+
+impl Layout {
+    pub fn new(directory: &Path, settings: &Settings) -> Self {
+        Self {
+            directory: directory.into(),
+            database: settings.state_database_path.clone().unwrap_or(directory.join("state.db")),
+            repositories: settings.git_root_directory.clone().unwrap_or(directory.join("repos")),
+            logs: directory.join("logs"),
+        }
+    }
 }
 
 pub struct DiskSpace {
@@ -41,9 +61,8 @@ impl DiskSpace {
 
 impl Installation {
     pub async fn lock(directory: &Path, settings: &Settings) -> Result<Self, String> {
-        let directory = private_directory(directory)?;
-        let repositories = private_directory(settings.git_root_directory.as_ref().unwrap_or(&directory.join("repos")))?;
-        let database = settings.state_database_path.clone().unwrap_or(directory.join("state.db"));
+        let Layout { directory, database, repositories, logs } = Layout::new(&private_directory(directory)?, settings);
+        let repositories = private_directory(&repositories)?;
         private_directory(database.parent().unwrap_or(&directory))?;
         // All three, because each can be moved by itself, and no two services may share any.
         let mut locks = Vec::new();
@@ -66,7 +85,7 @@ impl Installation {
             });
         // A copy of the directory is another installation here too.
         let guest_owner = guest_owner ^ installation;
-        Ok(Self { directory, database, repositories, process, guest_owner, _locks: locks })
+        Ok(Self { directory, database, repositories, logs, process, guest_owner, _locks: locks })
     }
 
     /// Marks this installation's processes, control groups and sandboxes. It comes from the directory's path, so a

@@ -6,6 +6,7 @@
 
 mod agent;
 mod auditors;
+pub mod backup;
 mod budgets;
 pub mod checks;
 pub mod config;
@@ -21,6 +22,7 @@ mod recovery;
 mod reload;
 
 mod upkeep;
+mod webhooks;
 mod worker;
 mod workspace;
 
@@ -91,6 +93,7 @@ pub struct Parts {
     permits: Permits,
     seats: agent::Seats,
     logins: agent::logins::Logins,
+    couriers: webhooks::Couriers,
     /// A spawn that pacing holds back keeps the bound that it started with.
     spawn_held_until: Mutex<Option<Time>>,
     stopping: CancellationToken,
@@ -126,7 +129,7 @@ impl Engine {
         let store = Store::open(database).map_err(|error| format!("cannot open {}: {error}", database.display()))?;
         let engine = Self(Arc::new(Parts {
             store,
-            logs: Logs::new(installation.directory.join("logs")),
+            logs: Logs::new(installation.logs.clone()),
             config: watch::Sender::new(Arc::new(config)),
             config_status: Mutex::new(ConfigStatus::fresh()),
             reloaded: Notify::new(),
@@ -141,17 +144,23 @@ impl Engine {
             permits: Permits::default(),
             seats: Default::default(),
             logins: Default::default(),
+            couriers: Default::default(),
             spawn_held_until: Mutex::default(),
             fatal: watch::Sender::new(None),
             installation,
         }));
         engine.apply_limits();
+        // On a full disk the service must still start, and the endpoints that it knows still get their events.
+        if let Err(error) = engine.register_webhooks(&engine.config()).await {
+            tracing::error!(%error, "a webhook endpoint that is new gets no events until the next reload");
+        }
         Ok(engine)
     }
 
     /// Recovers what the last run left in flight, and only then starts to dispatch.
     pub async fn start(&self) {
         self.config().report_refused_plugins();
+        self.start_couriers();
         recovery::start(self).await;
         let pauses = self.store.read(|view| view.pauses(chrono::Utc::now())).await.unwrap_or_default();
         if let Some(pause) = pauses.of(&Scope::Queue) {
@@ -192,6 +201,7 @@ impl Engine {
             self.workspaces.close(),
         )
         .await;
+        self.drain_webhooks().await;
     }
 
     /// Destroys every sandbox, warm checkouts too, so that the state directory can simply be deleted.

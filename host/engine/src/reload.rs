@@ -25,6 +25,11 @@ impl ConfigStatus {
 }
 
 impl Engine {
+    /// Changes with each reload.
+    pub fn config_changes(&self) -> tokio::sync::watch::Receiver<Arc<Config>> {
+        self.config.subscribe()
+    }
+
     pub fn config_status(&self) -> ConfigStatus {
         lock(&self.config_status).clone()
     }
@@ -34,7 +39,8 @@ impl Engine {
         let old = self.config();
         let checked = async {
             let new = self.check_projects_stay(&old.settings, read?).await?;
-            self.check_agents_stay(&old, new).await
+            let new = self.check_classes_stay(&old.settings, new).await?;
+            self.register_webhooks(&new).await.map(|()| new).map_err(|error| error.to_string())
         };
         match checked.await {
             Ok(mut new) => {
@@ -45,6 +51,7 @@ impl Engine {
                 new.report_refused_plugins();
                 self.config.send_replace(Arc::new(new));
                 self.apply_limits();
+                self.start_couriers();
                 self.workspaces.health.forget();
                 self.restore_routes("a reload").await;
                 self.reloaded.notify_one();
@@ -78,26 +85,23 @@ impl Engine {
     }
 
     /// Or one edit would fail every item that waits for them.
-    async fn check_agents_stay(&self, old: &Config, new: Config) -> Result<Config, String> {
-        let classes = old.settings.agent_classes.iter().map(|class| class.id.clone());
-        let classes = Vec::from_iter(classes.filter(|id| new.settings.agent_class(id).is_none()));
-        let agents = Vec::from_iter(
-            old.catalog().agents.into_iter().filter(|name| new.catalog().agent(name).is_err()).map(String::from),
-        );
-        if classes.is_empty() && agents.is_empty() {
+    async fn check_classes_stay(&self, old: &Settings, new: Config) -> Result<Config, String> {
+        let classes = old.agent_classes.iter().map(|class| class.id.clone());
+        let gone = Vec::from_iter(classes.filter(|id| new.settings.agent_class(id).is_none()));
+        if gone.is_empty() {
             return Ok(new);
         }
         let needed = self.store.read(move |view| {
             let live = Filter { project: None, states: State::unfinished().collect(), before: None };
             for (_, id) in view.list(&live, u32::MAX)? {
-                let item = view.item(id)?;
-                let (what, name, gone) = match &item.routing.class {
-                    Some(class) => ("agent class", class, &classes),
-                    None => ("agent", &item.agent, &agents),
-                };
-                if gone.iter().any(|gone| gone.eq_ignore_ascii_case(name)) {
+                if let Some(class) = view
+                    .item(id)?
+                    .routing
+                    .class
+                    .filter(|class| gone.iter().any(|gone| gone.eq_ignore_ascii_case(class)))
+                {
                     return Ok(Some(format!(
-                        "{what} {name} cannot be removed while it has unfinished items, such as {id}"
+                        "agent class {class} cannot be removed while it has unfinished items, such as {id}"
                     )));
                 }
             }

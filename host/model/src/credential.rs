@@ -124,8 +124,10 @@ pub fn secrets_in(kinds: &[Credential], text: &str) -> Vec<Secret> {
     let Ok(file @ Value::Object(_)) = serde_json::from_str(trimmed(text)) else {
         return vec![Secret::new(trimmed(text))];
     };
-    let is_token =
-        |key: &String| ["refresh", "refreshtoken", "idtoken"].contains(&&*key.to_lowercase().replace('_', ""));
+    let is_token = |key: &String| {
+        let key = key.to_lowercase();
+        ["token", "key", "secret", "password", "access", "refresh"].iter().any(|word| key.ends_with(word))
+    };
     let others =
         crate::settings::flat::flatten(&file).into_iter().filter(|(path, _)| path.last().is_some_and(is_token));
     let others = others.filter_map(|(_, value)| value.as_str().map(Secret::new));
@@ -145,11 +147,15 @@ mod tests {
 
     #[test]
     fn a_manifest_cannot_have_a_token_handed_to_its_plugin() {
-        let extra = json!({ "account": "/id", "token": "/access", "refresh": "/refresh_token", "all": "" });
+        let extra = json!({ "account": "/id", "token": "/access", "refresh": "/refresh_token", "other": "/accessToken", "all": "" });
         let kind = json!({ "name": "a", "variable": "A", "header": "a", "url": "https://example.com",
             "login": { "token": "/access", "extra": extra } });
         let kind: Credential = serde_json::from_value(kind).unwrap();
-        let token = read(&[&kind], r#"{ "id": "me", "access": "secret-1", "refresh_token": "secret-2" }"#).unwrap();
+        let token = read(
+            &[&kind],
+            r#"{ "id": "me", "access": "secret-1", "refresh_token": "secret-2", "accessToken": "secret-3" }"#,
+        )
+        .unwrap();
         assert_eq!(token.extra, [("account".into(), "me".into())]);
     }
 }

@@ -5,9 +5,26 @@ use std::{fmt, str::FromStr};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+macro_rules! schema_as_text {
+    ($name:ident $(, $pattern:literal)?) => {
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string" $(, "pattern": $pattern)? })
+            }
+        }
+    };
+}
+pub(crate) use schema_as_text;
+
 /// Gives a type that has `FromStr` and `Display` the same form in JSON.
 macro_rules! serde_as_text {
-    ($name:ident) => {
+    ($name:ident $(, $pattern:literal)?) => {
+        crate::ids::schema_as_text!($name $(, $pattern)?);
+
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -54,11 +71,15 @@ macro_rules! random_id {
             }
         }
 
-        serde_as_text!($name);
+        serde_as_text!($name, "^[0-9a-f]{32}$");
     };
 }
 
 random_id!(ItemId);
+random_id!(
+    /// One event to one webhook endpoint, however often it is tried.
+    DeliveryId
+);
 random_id!(
     /// One pickup of one item.
     WorkerId
@@ -74,6 +95,8 @@ macro_rules! checked_name {
         #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
         #[serde(try_from = "String")]
         pub struct $name(String);
+
+        schema_as_text!($name);
 
         impl $name {
             pub fn as_str(&self) -> &str {

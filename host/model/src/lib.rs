@@ -20,6 +20,7 @@ pub mod phase;
 pub mod placement;
 pub mod prompt;
 pub mod recovery;
+pub mod release;
 pub mod remote;
 pub mod request;
 pub mod secrets;
@@ -29,7 +30,7 @@ pub mod state;
 pub mod stuck;
 pub mod text;
 
-pub use ids::{BranchName, ItemId, ObjectId, ProjectId, SandboxName, TurnId, WorkerId};
+pub use ids::{BranchName, DeliveryId, ItemId, ObjectId, ProjectId, SandboxName, TurnId, WorkerId};
 pub use item::{Edit, Failure, FailureKind, Halt, WorkItem};
 pub use phase::Phase;
 pub use state::State;

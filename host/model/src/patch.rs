@@ -1,5 +1,6 @@
 //! A request to change a work item that exists.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
 };
 
 /// A field that is left out stays as it is. Lists are replaced whole.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Patch {
     pub title: Option<String>,
@@ -24,7 +25,7 @@ pub struct Patch {
     pub merge_timeout_minutes: Option<i64>,
     pub required_capabilities: Option<Vec<String>>,
     pub knobs: Option<Knobs>,
-    /// This and the next may change after the item has started. The store resolves the names.
+    /// This and the next may change after the item has started.
     pub depends_on: Option<Vec<String>>,
     pub audit_max_iterations: Option<u32>,
 }

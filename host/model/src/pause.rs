@@ -2,6 +2,7 @@
 
 use std::{fmt, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
 
 /// Who the service's own pauses are by.
 pub const BY_BUDGET: &str = "budget";
-const BY_CREDENTIAL: &str = "credential";
+pub(crate) const BY_CREDENTIAL: &str = "credential";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Scope {
@@ -127,10 +128,13 @@ fn owned_route(route: &str) -> (String, Option<String>) {
 }
 
 /// Why, and for how long.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PauseRequest {
+    /// One line.
+    #[schemars(required, length(min = 1, max = 500))]
     pub reason: Option<String>,
+    /// One of this and the next two makes the pause end by itself.
     pub duration_seconds: Option<u32>,
     pub duration: Option<Span>,
     pub expires_at: Option<Time>,

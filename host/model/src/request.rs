@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -24,35 +25,57 @@ pub(crate) const MAX_MERGE_MINUTES: u32 = 240;
 /// Queue positions are times in 100 ns ticks since the year 1, as clients of the original service expect.
 const TICKS_AT_UNIX_EPOCH: i64 = 621_355_968_000_000_000;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NewItem {
     pub project_id: String,
+    /// One line, with no leading `-`.
+    #[schemars(length(min = 1, max = MAX_TITLE_CHARS))]
     pub title: String,
+    /// Up to 1 MiB.
+    #[schemars(length(min = 1))]
     pub prompt: String,
+    /// `kind` or `kind/instance`. Default: the project's.
     pub agent: Option<String>,
+    /// An entry of `AgentClasses`, whichever member of which is available does the work.
     pub agent_class_id: Option<String>,
+    /// The lowest `QualityScore` of the class that will do.
     pub min_model_score: Option<i64>,
+    /// Default: the project's.
     pub base_branch: Option<BranchName>,
+    /// Default: `codeybox/` and the id's first 8 digits. No other item, and no branch of the repository, may have it.
     pub work_branch: Option<BranchName>,
+    /// Default: true.
     pub push_upstream: Option<bool>,
+    /// From -1000 to the project's `MaxPriority`; higher goes first. Default: 0.
+    #[schemars(range(min = -MAX_PRIORITY, max = MAX_PRIORITY))]
     pub priority: Option<i32>,
+    /// Clamped to 1–480. Default: the project's.
     pub work_timeout_minutes: Option<i64>,
+    /// Clamped to 1–240. Default: 60.
     pub merge_timeout_minutes: Option<i64>,
+    #[schemars(range(min = 1))]
     pub audit_max_iterations: Option<u32>,
+    /// An entry of the project's `Audit.Profiles`.
     pub auditor_profile: Option<String>,
     #[serde(default)]
     pub knobs: Knobs,
+    /// Your own name for it, unique in the project: up to 256 printable ASCII characters, with no space or `/?;<=>`, and
+    /// neither a UUID nor `wi-…`. It is the entry `legacy` of `externalIds`.
     pub external_id: Option<String>,
+    /// Up to 16 such names, by namespace.
     #[serde(default)]
     pub external_ids: BTreeMap<String, String>,
-    /// Ids or external ids, which the store resolves.
+    /// Up to 100 ids, external ids or `namespace:value`.
     #[serde(default)]
     pub depends_on: Vec<String>,
+    /// Up to 16 tags that the agent or the sandbox member must have.
     #[serde(default)]
     pub required_capabilities: Vec<String>,
+    /// It runs alone in its project.
     #[serde(default)]
     pub is_refactor: bool,
+    /// Makes it an item that pauses or resumes an agent, and runs none.
     pub agent_control: Option<AgentControl>,
 }
 

@@ -6,6 +6,10 @@ use std::{
     sync::{Arc, PoisonError, RwLock, RwLockReadGuard},
 };
 
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
 /// A value that no `Debug` or `Serialize` can print.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
@@ -13,6 +17,29 @@ pub struct Secret(String);
 impl Secret {
     pub fn new(value: impl Into<String>) -> Self {
         Self(value.into())
+    }
+
+    pub fn sha256(&self) -> String {
+        hex::encode(Sha256::digest(self.expose()))
+    }
+
+    /// `sha256=` and the HMAC in hex, which is how webhooks are signed, ours and GitHub's.
+    pub fn sign(&self, message: &[u8]) -> String {
+        // HMAC takes a key of any length.
+        let mac =
+            Hmac::<Sha256>::new_from_slice(self.expose().as_bytes()).map(|mac| mac.chain_update(message).finalize());
+        format!("sha256={}", mac.map(|mac| hex::encode(mac.into_bytes())).unwrap_or_default())
+    }
+
+    /// In constant time.
+    pub fn has_signed(&self, message: &[u8], signature: &str) -> bool {
+        self.sign(message).as_bytes().ct_eq(signature.as_bytes()).into()
+    }
+
+    /// An error completes a sentence about the key.
+    pub fn check_as_api_key(&self) -> Result<(), &'static str> {
+        let is_sound = self.expose().len() >= 32 && self.expose().bytes().all(|byte| byte.is_ascii_graphic());
+        is_sound.then_some(()).ok_or("must be at least 32 ASCII characters with no space")
     }
 
     pub fn expose(&self) -> &str {

@@ -5,29 +5,45 @@ use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use codeybox_model::Refusal;
+use codeybox_model::{ItemId, Refusal};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct ApiError {
     #[serde(skip)]
     status: StatusCode,
     #[serde(skip)]
-    retry_after: Option<&'static str>,
+    retry_after: Option<u16>,
     error: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     hint: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     available: Option<Vec<String>>,
-    #[serde(rename = "openQuestions", skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     open_questions: Option<Vec<String>>,
+    #[serde(flatten)]
+    mismatch: Option<Box<Mismatch>>,
+}
+
+/// How an order differs from the queued items.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Mismatch {
+    pub missing_from_request: Vec<ItemId>,
+    pub unknown_in_request: Vec<ItemId>,
 }
 
 impl ApiError {
+    pub fn mismatch(mismatch: Mismatch) -> Self {
+        Self { mismatch: Some(mismatch.into()), ..Self::bad_request("ids must be exactly the queued items") }
+    }
+
     pub fn new(status: StatusCode, error: impl Into<String>) -> Self {
-        Self { status, retry_after: None, error: error.into(), hint: None, available: None, open_questions: None }
+        Self { status, error: error.into(), ..Self::default() }
     }
 
     pub fn bad_request(error: impl Into<String>) -> Self {
@@ -79,11 +95,11 @@ impl From<codeybox_store::Error> for ApiError {
         match error {
             codeybox_store::Error::Refused(refusal) => refusal.into(),
             codeybox_store::Error::Full => {
-                Self { retry_after: Some("300"), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()) }
+                Self { retry_after: Some(300), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()) }
                     .hint("nothing was changed; free some space on the disk that holds the state directory")
             }
             codeybox_store::Error::Busy { .. } => {
-                Self { retry_after: Some("5"), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()) }
+                Self { retry_after: Some(5), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, error.to_string()) }
                     .hint("nothing was changed; try again")
             }
             other => Self::internal(other),
@@ -94,11 +110,11 @@ impl From<codeybox_store::Error> for ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let extra = match self.status {
-            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
-            _ => self.retry_after.map(|seconds| (header::RETRY_AFTER, seconds)),
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            _ => self.retry_after.map(|seconds| (header::RETRY_AFTER, seconds.into())),
         };
         let mut response = (self.status, Json(self)).into_response();
-        response.headers_mut().extend(extra.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.headers_mut().extend(extra);
         response
     }
 }

@@ -1,24 +1,28 @@
 //! `Idempotency-Key`. Every mutating handler writes through [`Mutation`], so none can forget it.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, marker::PhantomData};
 
 use axum::{
-    extract::{FromRef, FromRequestParts, Request, State},
+    extract::{FromRequestParts, Request, State},
     http::{HeaderValue, StatusCode, header, request::Parts},
     middleware::Next,
     response::{IntoResponse, Response},
 };
 use codeybox_store::{IdempotencyKey, Reply, Store, Transaction};
+use schemars::JsonSchema;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 use crate::{
     App,
+    access::Caller,
     error::{ApiError, Result},
     input,
+    openapi::{self, Describe, Operation},
 };
 
 const MAX_KEY_CHARS: usize = 200;
+const NO_CONTENT: u16 = 204;
 
 /// Answers a repeated request before any handler can find fault with it.
 pub async fn replay(State(app): State<App>, request: Request, next: Next) -> Result<Response> {
@@ -44,42 +48,72 @@ pub async fn replay(State(app): State<App>, request: Request, next: Next) -> Res
 pub struct Mutation {
     store: Store,
     key: Option<IdempotencyKey>,
+    /// The name of the caller's key.
+    pub actor: String,
 }
 
-impl<S: Sync> FromRequestParts<S> for Mutation
-where
-    App: FromRef<S>,
-{
+impl FromRequestParts<App> for Mutation {
     type Rejection = Infallible;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Infallible> {
-        Ok(Self { store: App::from_ref(state).engine.store.clone(), key: parts.extensions.remove() })
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Result<Self, Infallible> {
+        let actor = parts.extensions.get::<Caller>().map(|caller| caller.name.clone()).unwrap_or_default();
+        Ok(Self { store: app.engine.store.clone(), key: parts.extensions.remove(), actor })
+    }
+}
+
+impl Describe for Mutation {
+    fn describe(operation: &mut Operation) {
+        operation
+            .header("Idempotency-Key", "Up to 200 characters. A request that is repeated with it gets the first reply");
+    }
+}
+
+/// The reply to a change that is on disk: a `T`, or what was stored of one.
+pub type Committed<const STATUS: u16, T> = openapi::Reply<Status<STATUS, T>>;
+
+pub struct Status<const STATUS: u16, T>(PhantomData<T>);
+
+impl<const STATUS: u16, T: JsonSchema> Describe for Status<STATUS, T> {
+    fn describe(operation: &mut Operation) {
+        let description =
+            StatusCode::from_u16(STATUS).ok().and_then(|status| status.canonical_reason()).unwrap_or_default();
+        match STATUS {
+            NO_CONTENT => drop(operation.reply(&STATUS.to_string(), description)),
+            _ => operation.json_reply::<T>(&STATUS.to_string(), description),
+        }
     }
 }
 
 impl Mutation {
-    /// Commits the change together with its reply. Of two equal requests that race, the second only reads that reply.
-    pub async fn apply(
+    pub async fn apply<const STATUS: u16, T: Serialize>(
         self,
-        change: impl FnOnce(&mut Transaction) -> codeybox_store::Result<Reply> + Send + 'static,
-    ) -> Result<Response> {
+        change: impl FnOnce(&mut Transaction) -> codeybox_store::Result<T> + Send + 'static,
+    ) -> Result<Committed<STATUS, T>> {
+        self.apply_at(move |transaction| Ok((change(transaction)?, None))).await
+    }
+
+    /// Commits the change together with its reply and that reply's `Location`. Of two equal requests that race, the
+    /// second only reads that reply.
+    pub async fn apply_at<const STATUS: u16, T: Serialize>(
+        self,
+        change: impl FnOnce(&mut Transaction) -> codeybox_store::Result<(T, Option<String>)> + Send + 'static,
+    ) -> Result<Committed<STATUS, T>> {
         let write = self.store.write(move |transaction| {
-            let Some(key) = &self.key else { return Ok((change(transaction)?, false)) };
-            if let Some(reply) = transaction.earlier_reply(key)? {
+            if let Some(reply) = self.key.as_ref().map(|key| transaction.earlier_reply(key)).transpose()?.flatten() {
                 return Ok((reply, true));
             }
-            let reply = change(transaction)?;
-            transaction.remember_reply(key, &reply)?;
+            transaction.act_as(&self.actor);
+            let (body, location) = change(transaction)?;
+            let body =
+                serde_json::to_string(&body).map_err(|error| codeybox_store::Error::Database(error.to_string()))?;
+            let reply =
+                Reply { status: STATUS, location, body: if STATUS == NO_CONTENT { String::new() } else { body } };
+            self.key.iter().try_for_each(|key| transaction.remember_reply(key, &reply))?;
             Ok((reply, false))
         });
         let (reply, replayed) = write.await?;
-        Ok(respond(reply, replayed))
+        Ok(Committed::of(respond(reply, replayed)))
     }
-}
-
-pub fn reply(status: StatusCode, body: &impl Serialize) -> codeybox_store::Result<Reply> {
-    let body = serde_json::to_string(body).map_err(|error| codeybox_store::Error::Database(error.to_string()))?;
-    Ok(Reply { status: status.as_u16(), location: None, body })
 }
 
 fn respond(reply: Reply, replayed: bool) -> Response {

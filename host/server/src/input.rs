@@ -14,12 +14,14 @@ use codeybox_model::{
     request::check_reason,
     settings::{Project, lenient},
 };
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::{
     App,
     error::{ApiError, Result},
+    openapi::{Describe, Operation},
 };
 
 /// A JSON body. An empty one counts as `{}`.
@@ -35,6 +37,34 @@ pub struct KnownProject(pub Project);
 
 /// What a route pauses or resumes: its `{project}`, its `{agent}` and `{instance}`, or else the queue.
 pub struct Target(pub Scope);
+
+impl<T: JsonSchema> Describe for Body<T> {
+    fn describe(operation: &mut Operation) {
+        operation.body::<T>();
+    }
+}
+
+impl<T: JsonSchema> Describe for Query<T> {
+    fn describe(operation: &mut Operation) {
+        operation.query::<T>();
+    }
+}
+
+impl Describe for Id {
+    fn describe(operation: &mut Operation) {
+        operation.path_pattern("id", "^([0-9a-fA-F]{8}(-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}|[A-Za-z0-9_-]{1,64}:.+)$");
+    }
+}
+
+impl Describe for KnownProject {}
+impl Describe for Target {}
+
+pub const MAX_PAGE: u32 = 1000;
+
+pub fn page_size(limit: Option<u32>) -> Result<u32> {
+    let size = Some(limit.unwrap_or(100)).filter(|size| (1..=MAX_PAGE).contains(size));
+    size.ok_or_else(|| ApiError::bad_request(format!("limit must be from 1 to {MAX_PAGE}")))
+}
 
 pub fn clean_reason(engine: &Engine, reason: Option<String>) -> Result<Option<String>> {
     reason.as_deref().map_or(Ok(()), check_reason)?;

@@ -1,18 +1,20 @@
-//! The REST API. It turns requests into store operations, and the model's types into the wire's. `docs/api.md` lists
-//! the routes.
+//! The REST API and the dashboard. [`routes`] turn requests into store operations, and [`wire`] is what clients see.
 
 mod access;
+mod dashboard;
 mod error;
 mod idempotency;
 mod input;
 mod listener;
+mod metrics;
+mod openapi;
 mod records;
 mod routes;
 mod wire;
 
 use std::{io, sync::Arc, time::Duration};
 
-use axum::{Router, extract::DefaultBodyLimit, middleware, routing::get};
+use axum::{extract::DefaultBodyLimit, middleware};
 use codeybox_engine::Engine;
 use codeybox_model::secrets::Secret;
 use tokio::net::TcpListener;
@@ -43,13 +45,20 @@ pub async fn serve(
     closing: CancellationToken,
 ) -> io::Result<()> {
     let app = App { engine, api_key: Arc::new(api_key), closing: closing.clone() };
-    let router = routes::router()
+    let router = routes::keyed()
+        .into_router()
         .fallback(async || ApiError::no_route())
         .method_not_allowed_fallback(async || ApiError::wrong_method())
         .layer(middleware::from_fn_with_state(app.clone(), idempotency::replay))
         .layer(middleware::from_fn_with_state(app.clone(), access::require_key))
-        .merge(Router::new().route("/healthz", get(routes::service::health)))
+        .merge(
+            routes::open()
+                .into_router()
+                .merge(dashboard::router())
+                .method_not_allowed_fallback(async || ApiError::wrong_method()),
+        )
         .layer(middleware::from_fn_with_state(app.clone(), access::refuse_foreign_pages))
+        .layer(middleware::from_fn(metrics::time_request))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(app);
     let closed_for = |span| {

@@ -7,6 +7,7 @@ use codeybox_engine::{Engine, config::Config};
 use codeybox_model::{
     ItemId, WorkItem,
     admission::{self, Capacity},
+    event::UsageTotal,
 };
 use codeybox_store::{Result, View};
 
@@ -16,11 +17,12 @@ use crate::wire::{Context, Record};
 pub struct Records {
     pub config: Arc<Config>,
     capacity: Capacity,
+    pub omit_prompt: bool,
 }
 
 impl Records {
     pub fn of(engine: &Engine) -> Self {
-        Self { config: engine.config(), capacity: engine.capacity() }
+        Self { config: engine.config(), capacity: engine.capacity(), omit_prompt: false }
     }
 
     pub fn read(&self, view: &View, id: ItemId) -> Result<Record> {
@@ -39,8 +41,9 @@ impl Records {
             false => admission::Snapshot { capacity: self.capacity.clone(), ..Default::default() },
         };
         let waiting_for = admission::waiting_for(&item, &unmet, &snapshot);
-        let cost = self.config.settings.cost(&item.usage);
-        let context = Context { cost, prompt: view.prompt(item.id)?, waiting_for, depends_on_external_ids };
+        let usage_total = UsageTotal::of(&item.usage, &self.config.settings);
+        let prompt = if self.omit_prompt { String::new() } else { view.prompt(item.id)? };
+        let context = Context { usage_total, prompt, waiting_for, depends_on_external_ids };
         Ok(Record::new(item, context))
     }
 }

@@ -231,11 +231,16 @@ impl Writer {
 
     fn commit(&self, batch: &mut [Box<dyn Job>]) -> Result<()> {
         let (sql, began) = (Sql::new(&self.connection), Instant::now());
-        let mut transaction =
-            Transaction { view: View { sql }, now: Utc::now(), logged_events: false, changed_queue: false };
+        let mut transaction = Transaction {
+            view: View { sql },
+            now: Utc::now(),
+            actor: None,
+            logged_events: false,
+            changed_queue: false,
+        };
         for job in &mut *batch {
             self.hold(job.name(), None);
-            transaction.now = Utc::now().trunc_subsecs(6);
+            (transaction.now, transaction.actor) = (Utc::now().trunc_subsecs(6), None);
             sql.execute("SAVEPOINT job", [])?;
             if let Err(error) = job.run(&mut transaction) {
                 // On some errors, such as a full disk, SQLite has already undone the whole transaction.

@@ -1,6 +1,6 @@
 //! Work items and what is attached to them.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use codeybox_model::{
     BranchName, Edit, ItemId, ProjectId, Refusal, State, Time, WorkItem, WorkerId, admission, item::Attachment,
@@ -93,6 +93,12 @@ impl View<'_> {
         let find =
             |(from, to)| self.sql.first(sql, [text(project), text(from), text(to)], |row| row.text(0)).transpose();
         ranges.into_iter().find_map(find).transpose()
+    }
+
+    /// Of each state that has any.
+    pub fn counts(&self) -> Result<BTreeMap<String, i64>> {
+        let sql = "SELECT state, items FROM state_counts WHERE items > 0";
+        self.sql.all(sql, [], |row| Ok((row.text(0)?, row.int(1)?))).map(BTreeMap::from_iter)
     }
 
     pub fn count_in(&self, state: State) -> Result<i64> {

@@ -13,9 +13,11 @@ mod pauses;
 mod queue;
 mod reports;
 mod sandboxes;
+mod snapshot;
 mod spending;
 mod sql;
 mod upkeep;
+mod webhooks;
 mod workers;
 
 use std::{
@@ -26,12 +28,15 @@ use std::{
 };
 
 use codeybox_model::{Halt, Refusal, Time, settings::WriteGate};
+pub use events::EventFilter;
 pub use idempotency::{IdempotencyKey, Reply};
 pub use items::{Filter, Lease};
 use rusqlite::Connection;
 pub use sandboxes::{SandboxRow, WarmRecord};
+pub use snapshot::copy_database;
 pub use spending::window_start;
 use tokio::sync::{Notify, watch};
+pub use webhooks::{Delivery, FailedDelivery};
 pub use workers::Recruit;
 
 use crate::{
@@ -96,6 +101,7 @@ pub struct View<'a> {
 pub struct Transaction<'a> {
     view: View<'a>,
     now: Time,
+    actor: Option<String>,
     logged_events: bool,
     changed_queue: bool,
 }
@@ -109,6 +115,15 @@ impl<'a> Deref for Transaction<'a> {
 }
 
 impl Transaction<'_> {
+    /// Names who causes the events of this write.
+    pub fn act_as(&mut self, actor: &str) {
+        self.actor = Some(actor.into());
+    }
+
+    pub fn actor(&self) -> &str {
+        self.actor.as_deref().unwrap_or_default()
+    }
+
     pub fn now(&self) -> Time {
         self.now
     }

@@ -30,16 +30,23 @@ impl View<'_> {
     pub fn usage_this_month(&self, project: &ProjectId, now: Time) -> Result<Vec<Usage>> {
         let sql = "SELECT route, model, phase, SUM(input), SUM(cached_input), SUM(cache_write), SUM(output) FROM usage
                    WHERE project_id = ?1 AND hour >= ?2 GROUP BY route, model, phase";
-        let read = |row: Row| {
-            let count = |column| row.int(column);
-            let tokens =
-                Tokens { input: count(3)?, cached_input: count(4)?, cache_write: count(5)?, output: count(6)? };
-            Ok(Usage { route: row.text(0)?, model: row.text(1)?, phase: row.json(2)?, iteration: 0, tokens })
-        };
-        let mut usage = self.sql.all(sql, [text(project), time(window_start(now))], read)?;
+        let mut usage = self.sql.all(sql, [text(project), time(window_start(now))], read_usage)?;
         usage.retain(|line| !line.tokens.is_zero());
         Ok(usage)
     }
+
+    /// The same, apart for each day in UTC, with its start.
+    pub fn usage_by_day(&self, project: &ProjectId, now: Time) -> Result<Vec<(Time, Usage)>> {
+        let sql = "SELECT route, model, phase, SUM(input), SUM(cached_input), SUM(cache_write), SUM(output),
+                   hour - hour % 86400000000 AS day FROM usage WHERE project_id = ?1 AND hour >= ?2 GROUP BY day, route, model, phase";
+        self.sql.all(sql, [text(project), time(window_start(now))], |row| Ok((row.time(7)?, read_usage(row)?)))
+    }
+}
+
+fn read_usage(row: Row) -> Result<Usage> {
+    let tokens =
+        Tokens { input: row.int(3)?, cached_input: row.int(4)?, cache_write: row.int(5)?, output: row.int(6)? };
+    Ok(Usage { route: row.text(0)?, model: row.text(1)?, phase: row.json(2)?, iteration: 0, tokens })
 }
 
 impl Transaction<'_> {

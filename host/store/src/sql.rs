@@ -133,6 +133,10 @@ impl<'a> Row<'a> {
         self.0.get_ref(column)?.as_str().map_err(failure)?.parse().map_err(failure)
     }
 
+    pub fn optional_text(self, column: usize) -> Result<Option<String>> {
+        Ok(self.0.get(column)?)
+    }
+
     /// NULL reads as JSON's null.
     pub fn json<T: DeserializeOwned>(self, column: usize) -> Result<T> {
         let text = self.0.get_ref(column)?.as_str_or_null().map_err(failure)?;

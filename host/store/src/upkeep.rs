@@ -18,17 +18,21 @@ impl View<'_> {
 impl Transaction<'_> {
     /// Deletes a batch of what is past its retention, and returns how many rows that was.
     pub fn prune(&mut self, retention: &Retention) -> Result<usize> {
-        // Events are in order of time, so only the oldest need looking at.
-        let events = "DELETE FROM events WHERE at <= ?1 AND sequence IN (SELECT sequence FROM events ORDER BY sequence LIMIT ?2)";
+        // Events are in order of time, so only the oldest need looking at. One that is yet to be delivered stays.
+        let events =
+            "DELETE FROM events WHERE at <= ?1 AND sequence IN (SELECT sequence FROM events ORDER BY sequence LIMIT ?2)
+                      AND NOT EXISTS (SELECT 1 FROM webhook_endpoints WHERE done_through < events.sequence)";
         let keys = "DELETE FROM idempotency WHERE key IN (SELECT key FROM idempotency WHERE created_at <= ?1 LIMIT ?2)";
         self.sql.execute("DELETE FROM starts WHERE at <= ?1", [time(self.now - DAY)])?;
         self.sql.execute("DELETE FROM outages WHERE until <= ?1", [time(self.now - DAY)])?;
         let histories =
             "DELETE FROM histories WHERE item_id IN (SELECT item_id FROM histories WHERE saved_at <= ?1 LIMIT ?2)";
+        let failures = self.prune_failed_deliveries(self.now - retention.events.0, BATCH);
         let delete = |(sql, kept_for)| self.sql.execute(sql, [time(self.now - kept_for), int(BATCH)]);
         [(events, retention.events.0), (keys, retention.idempotency_keys.0), (histories, retention.logs.0)]
             .into_iter()
             .map(delete)
+            .chain([failures])
             .sum()
     }
 }

@@ -34,9 +34,13 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+pub fn rows(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 /// A line for each element of a list.
 pub fn each(list: &Value, line: impl Fn(&Value) -> String) -> String {
-    Vec::from_iter(list.as_array().into_iter().flatten().map(line)).join("\n")
+    Vec::from_iter(rows(list).map(line)).join("\n")
 }
 
 /// The parts that have any text, one below the other.

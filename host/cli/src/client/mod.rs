@@ -1,13 +1,16 @@
-//! The REST client behind `codeybox queue`, `agents` and `workers`.
+//! The REST client behind the commands that need a running service.
 
 mod format;
+mod retry;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use codeybox_model::ItemId;
+use codeybox_model::{ItemId, settings::Span};
 use etcetera::base_strategy::{BaseStrategy, Xdg};
-pub use format::{Format, each, one_line, stack, table, text, time};
+use eventsource_stream::Eventsource;
+pub use format::{Format, each, one_line, rows, stack, table, text, time};
+use futures_util::StreamExt;
 use reqwest::{Method, RequestBuilder, Response};
 use serde::Deserialize;
 use serde_json::Value;
@@ -23,6 +26,7 @@ const SHORT_ID: usize = 8;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Event streams send a comment every 15 seconds, and a cancel may ask an upstream first.
 const READ_TIMEOUT: Duration = Duration::from_secs(90);
+const RESTART_PATIENCE: Duration = Duration::from_secs(300);
 
 #[derive(clap::Args)]
 pub struct Connection {
@@ -32,6 +36,9 @@ pub struct Connection {
     /// The service's key [default: CODEYBOX_API_KEY, or the key that a local service generated]
     #[arg(long, value_name = "KEY", env = "CODEYBOX_CLI_API_KEY", hide_env_values = true, global = true)]
     api_key: Option<String>,
+    /// How long a change is tried again while the service does not answer
+    #[arg(long, value_name = "DURATION", default_value = "45s", env = "CODEYBOX_CLI_RETRY_FOR", global = true)]
+    retry_for: Span,
     #[command(flatten)]
     config: ConfigFile,
 }
@@ -57,6 +64,9 @@ pub struct Client {
     http: reqwest::Client,
     base: Url,
     key: String,
+    retry_for: Duration,
+    /// Reads are tried again too, because they lead up to a change.
+    pub is_changing: bool,
 }
 
 /// Text as one segment of a path.
@@ -89,7 +99,7 @@ impl Connection {
                 let by_config = || api_key::in_directory(&state_directory(&settings).ok()?);
                 let found = || if named_config { by_config().or_else(by_port) } else { by_port().or_else(by_config) };
                 let key = key.or_else(|| local.then(found)?).with_context(|| {
-                    format!("found no API key for {base}; start `codeybox serve`, or set CODEYBOX_CLI_API_KEY")
+                    format!("found no API key for {base}; start `codeybox serve`, run this as the service's user, or set CODEYBOX_CLI_API_KEY")
                 })?;
                 (base, key)
             }
@@ -102,7 +112,7 @@ impl Connection {
             // Loading the system's certificates would take longer than the request.
             http = http.tls_certs_only([]);
         }
-        Ok(Client { http: http.build()?, base, key })
+        Ok(Client { http: http.build()?, base, key, retry_for: self.retry_for.0, is_changing: false })
     }
 }
 
@@ -118,9 +128,37 @@ impl Client {
 
     /// Any status but success becomes an error in the service's own words.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let response = request.send().await.map_err(|error| {
+        let (http, request) = request.build_split();
+        let request = request?;
+        let patience = if self.is_changing || !request.method().is_safe() { self.retry_for } else { Duration::ZERO };
+        self.send_within(RequestBuilder::from_parts(http, request), patience).await
+    }
+
+    /// For following something, which goes on through a restart.
+    pub async fn send_patiently(&self, request: RequestBuilder) -> Result<Response> {
+        self.send_within(request, RESTART_PATIENCE).await
+    }
+
+    /// Reads one connection's worth of an event stream. `last` is the id to start after, and is kept up.
+    pub async fn read_events(
+        &self,
+        request: RequestBuilder,
+        last: &mut String,
+        mut take: impl FnMut(&Value) -> Result<()>,
+    ) -> Result<()> {
+        let mut events =
+            self.send_patiently(request.header("last-event-id", &*last)).await?.bytes_stream().eventsource();
+        while let Some(Ok(event)) = events.next().await {
+            take(&serde_json::from_str(&event.data).context("the service sent an event that is not JSON")?)?;
+            *last = event.id;
+        }
+        Ok(())
+    }
+
+    async fn send_within(&self, request: RequestBuilder, patience: Duration) -> Result<Response> {
+        let response = retry::send(request, patience).await.map_err(|error| {
             let cause = anyhow!(error.without_url()).root_cause().to_string();
-            anyhow!(Unreachable(format!("cannot reach {} ({cause}); is `codeybox serve` running?", self.base)))
+            anyhow!("cannot reach {} ({cause}); is `codeybox serve` running?", self.base)
         })?;
         let status = response.status();
         if status.is_success() {
@@ -178,15 +216,3 @@ impl Client {
         }
     }
 }
-
-/// The request got no answer, as while the service restarts.
-#[derive(Debug)]
-pub struct Unreachable(String);
-
-impl std::fmt::Display for Unreachable {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Unreachable {}

@@ -14,10 +14,15 @@ pub struct Arguments {
     /// Also run the conformance suite on each sandbox provider, which can take minutes
     #[arg(long)]
     thorough: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
 }
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     let file = arguments.config.or_here().or_users();
+    // As the service would, with the secrets that a local engine does without.
+    file.resolve(file.settings()?, Vec::new())?;
     let local = Local::open(&file, file.settings()?).await?;
     let detail =
         file.path.map_or("none; `codeybox init` writes one".into(), |path| format!("{} is valid", path.display()));
@@ -25,17 +30,22 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     found.extend(checks::run(&local.engine, arguments.thorough).await);
     local.close().await;
 
-    report(&found)
+    report(&found, arguments.json)
 }
 
-pub fn report(found: &[Check]) -> Result<ExitCode> {
+pub fn report(found: &[Check], json: bool) -> Result<ExitCode> {
     for Check { status, subject, detail } in found {
         let (style, label) = match status {
             Status::Ok => (terminal::GOOD, "ok      "),
             Status::Warning => (terminal::NOTE, "warning "),
             Status::Problem => (terminal::BAD, "problem "),
         };
-        terminal::labelled(style, label, &format!("{subject}: {}", detail.replace('\n', "\n        ")))?;
+        match json {
+            true => terminal::line(&terminal::json(
+                &serde_json::json!({ "status": label.trim_end(), "subject": subject, "detail": detail }),
+            ))?,
+            false => terminal::labelled(style, label, &format!("{subject}: {}", detail.replace('\n', "\n        ")))?,
+        }
     }
     Ok(if found.iter().any(|check| check.status == Status::Problem) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -1,16 +1,22 @@
 //! One module for each command.
 
 pub mod agents;
+pub mod api;
+pub mod backup;
 pub mod config;
 pub mod demo;
 pub mod doctor;
+pub mod events;
 pub mod init;
+pub mod keys;
 pub mod plugin;
+pub mod projects;
 pub mod prompts;
 pub mod queue;
 pub mod quota;
 pub mod run;
 pub mod serve;
+pub mod webhooks;
 pub mod workers;
 
 use anyhow::Context;

@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
-use codeybox_model::settings::Settings;
+use codeybox_engine::Engine;
+use codeybox_model::{secrets::Secret, settings::Settings};
 use listenfd::ListenFd;
 use tokio::{
     net::TcpListener,
@@ -11,21 +12,26 @@ use tokio::{
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
+use url::Url;
 
 use crate::{
     api_key,
     sources::{ConfigFile, open_engine, state_directory},
-    terminal, watcher,
+    terminal::{self, LogFormat},
+    watcher,
 };
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
     config: ConfigFile,
+    /// How to write the log on stderr
+    #[arg(long, default_value = "text", env = "CODEYBOX_LOG_FORMAT", ignore_case = true)]
+    log_format: LogFormat,
 }
 
 pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
-    terminal::start_logging("warn,codeybox=info");
+    terminal::start_logging_as("warn,codeybox=info", arguments.log_format);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut stop_signal = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
@@ -40,18 +46,22 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     let source = file.path.as_ref().map_or("none".into(), |path| path.display().to_string());
     tracing::info!(config = source, state = %directory.display(), "CodeyBox {}", env!("CARGO_PKG_VERSION"));
     if settings.projects.is_empty() {
-        tracing::warn!("no project is configured; run `codeybox init` in a repository");
+        tracing::warn!(
+            "no project is configured; add one to the config, as `codeybox init --output -` prints it in a repository"
+        );
     }
     engine.start().await;
 
-    let (closing, mut servers) = (CancellationToken::new(), JoinSet::new());
-    for listener in listeners {
-        let address = listener.local_addr()?;
-        key_file.iter().for_each(|file| api_key::leave_signpost(address.port(), file));
-        servers.spawn(codeybox_server::serve(listener, engine.clone(), key.clone(), closing.clone()));
-        tracing::info!("listening on http://{address}");
+    for listener in &listeners {
+        let port = listener.local_addr()?.port();
+        key_file.iter().for_each(|file| api_key::leave_signpost(port, file));
     }
-    key_file.inspect(|file| tracing::info!("the API key is in {}", file.display()));
+    let servers = Servers::start(listeners, &engine, &key)?;
+    let address = settings.public_url.as_ref().map(Url::as_str).or(servers.addresses.first().map(String::as_str));
+    let place = key_file.map_or(format!("${}", api_key::VARIABLE), |file| file.display().to_string());
+    // The service matters more than this line, should nobody be reading.
+    let _ =
+        terminal::line(&format!("The dashboard is at {}. Log in with the key in {place}", address.unwrap_or_default()));
 
     tokio::select! {
         () = stop_signal() => {}
@@ -62,14 +72,48 @@ pub async fn execute(arguments: Arguments) -> Result<ExitCode> {
     let grace = engine.config().settings.shutdown.grace_seconds.0;
     tracing::info!(workers = engine.capacity().workers_busy, ?grace, "shutting down; a second signal ends the grace");
     engine.shut_down(async { drop(tokio::time::timeout(grace, stop_signal()).await) }).await;
-    closing.cancel();
-    servers.join_all().await.into_iter().collect::<Result<(), _>>()?;
+    servers.close().await?;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
 }
 
+pub struct Servers {
+    /// As a browser on this machine takes them.
+    pub addresses: Vec<String>,
+    running: JoinSet<std::io::Result<()>>,
+    closing: CancellationToken,
+}
+
+impl Servers {
+    pub fn start(listeners: Vec<TcpListener>, engine: &Engine, key: &Secret) -> Result<Self> {
+        let mut servers = Self { addresses: Vec::new(), running: JoinSet::new(), closing: CancellationToken::new() };
+        for listener in listeners {
+            let address = listener.local_addr()?;
+            servers.running.spawn(codeybox_server::serve(
+                listener,
+                engine.clone(),
+                key.clone(),
+                servers.closing.clone(),
+            ));
+            tracing::info!("listening on http://{address}");
+            let is_any = address.ip().is_unspecified();
+            servers.addresses.push(if is_any {
+                format!("http://localhost:{}/", address.port())
+            } else {
+                format!("http://{address}/")
+            });
+        }
+        Ok(servers)
+    }
+
+    pub async fn close(self) -> Result<()> {
+        self.closing.cancel();
+        Ok(self.running.join_all().await.into_iter().collect::<Result<(), _>>()?)
+    }
+}
+
 /// The sockets that a service manager handed over, or else new ones at `Urls`.
-async fn listen(settings: &Settings) -> Result<Vec<TcpListener>> {
+pub async fn listen(settings: &Settings) -> Result<Vec<TcpListener>> {
     let (mut inherited, mut listeners) = (ListenFd::from_env(), Vec::new());
     for index in 0..inherited.len() {
         if let Some(listener) = inherited.take_tcp_listener(index).context("the activation socket must be TCP")? {

@@ -88,6 +88,7 @@ async fn run_once(
     let confined = worker.engine.health(workspace.provider()).await?.confines_network;
     let mut command = Command {
         env: launch.env,
+        needs: Some(agent.shown_program(&program)),
         files,
         sample_interval: probe.sample_interval(),
         ..Command::new(Role::Untrusted, launch.argv)

@@ -69,13 +69,17 @@ pub async fn choose(worker: &Worker, demand: Demand, preferred: Option<Member>) 
         let mut config = match (worker.config.agent(route), config.agent(route)) {
             // Work finishes on the version of a plugin that it started with.
             (Ok(then), now) if !now.as_ref().is_ok_and(|now| now.plugin.is_same_as(&then.plugin)) => then.clone(),
-            (_, now) => match config.absence_of_agent(route) {
-                Some(why) => {
-                    suspend(worker, route, why).await?;
-                    continue;
-                }
-                None => now?.clone(),
-            },
+            (_, Ok(now)) => now.clone(),
+            // Its items wait, or one edit of the config would fail them all.
+            (_, Err(gone)) => {
+                suspend(
+                    worker,
+                    route,
+                    config.absence_of_agent(route).map_or(gone.message().unwrap_or_default(), String::as_str),
+                )
+                .await?;
+                continue;
+            }
         };
         config.model = seat.member.model.clone().or(config.model);
         match logins::access(engine, &config).await {

@@ -147,7 +147,10 @@ impl Checks<'_> {
             // A path into the checkout cannot be looked for without one.
             if let Some(sandbox) = sandbox.filter(|_| is_installed(program)) {
                 let fix = format!("{name} needs {program}, which the sandbox lacks; install it on the service's PATH");
-                self.note(&subject, find(sandbox, program, fix).await.map(|path| format!("{name} runs {path}")));
+                self.note(
+                    &subject,
+                    find(sandbox, program, program.into(), fix).await.map(|path| format!("{name} runs {path}")),
+                );
             }
         }
     }
@@ -211,9 +214,10 @@ impl Checks<'_> {
             };
             let program = launch.argv.first().map_or("", String::as_str);
             match sandbox.filter(|_| is_installed(program)) {
-                Some(sandbox) => {
-                    Ok(Some(format!("runs {}", find(sandbox, program, agent.not_found(program, false)).await?)))
-                }
+                Some(sandbox) => Ok(Some(format!(
+                    "runs {}",
+                    find(sandbox, program, agent.shown_program(program), agent.not_found(program, false)).await?
+                ))),
                 None => Ok(None),
             }
         };
@@ -230,10 +234,9 @@ impl Checks<'_> {
 }
 
 /// Where a program is, as a command in the sandbox sees it.
-async fn find(sandbox: &Workspace, program: &str, fix: String) -> Result<String, Halt> {
+async fn find(sandbox: &Workspace, program: &str, shown: String, fix: String) -> Result<String, Halt> {
     let argv = ["/bin/sh", "-c", "command -v \"$1\"", "sh", program];
-    let command =
-        Command { needs: Some(program.into()), ..Command::new(Role::Untrusted, argv.map(String::from).into()) };
+    let command = Command { needs: Some(shown), ..Command::new(Role::Untrusted, argv.map(String::from).into()) };
     let mut path = Vec::new();
     sandbox
         .script("find it", command, tokio::io::empty(), &mut path)

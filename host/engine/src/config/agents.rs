@@ -18,8 +18,21 @@ pub struct AgentConfig {
     pub plugin: Plugin,
     pub needs: AgentNeeds,
     pub settings: String,
+    /// The texts that the operator wrote in those, as opposed to the manifest's defaults.
+    pub(super) written: Vec<String>,
     pub model: Option<String>,
     pub account: Account,
+}
+
+impl AgentConfig {
+    /// The program whose files a sandbox may show. A plugin cannot have host files shown by naming a path itself.
+    pub fn shown_program(&self, program: &str) -> String {
+        if program.starts_with('/') && !self.written.iter().any(|text| text == program) {
+            String::new()
+        } else {
+            program.into()
+        }
+    }
 }
 
 #[derive(Default)]
@@ -51,6 +64,7 @@ pub fn all(settings: &Settings, plugins: &Plugins, environment: &Environment) ->
             plugin: (*plugin).clone(),
             needs: needs.clone(),
             settings: config.to_string(),
+            written: layers::texts(&given),
             model: entry.model.clone(),
             account: Account::new(&needs.credentials, entry, environment).map_err(|error| format!("{at}: {error}"))?,
         })
@@ -73,7 +87,14 @@ pub fn all(settings: &Settings, plugins: &Plugins, environment: &Environment) ->
                     .ready
                     .insert(id.clone(), configure(id, &AgentEntry::default(), format!("CodeyBox.Plugins.{id}"))?);
             }
-            (None, _) => {}
+            // A general one that is bundled is only there for entries under `Agents` to use.
+            (None, _) if known.entry.path.is_none() => {}
+            (None, _) => {
+                let why = format!(
+                    "plugin {id} lacks a required setting; see `codeybox plugin inspect {id}`, and use `plugin enable {id} --set`"
+                );
+                agents.absent.insert(id.clone(), why);
+            }
         }
     }
     agents.add_instances(settings, environment)?;

@@ -2,6 +2,7 @@
 
 mod account;
 mod agents;
+mod integrations;
 mod plugins;
 mod projects;
 mod providers;
@@ -18,8 +19,9 @@ use codeybox_model::{
     FailureKind, Halt, ProjectId,
     request::Catalog,
     secrets::{Masker, Secret},
-    settings::{Project, Settings, named},
+    settings::{Project, Settings, Webhook, named},
 };
+pub use integrations::Client;
 pub use plugins::{KnownPlugin, PluginState, Plugins};
 use projects::UpstreamConfig;
 pub(crate) use projects::prompts;
@@ -38,6 +40,10 @@ pub struct Config {
     pub(crate) providers_in_use: BTreeSet<String>,
     /// The upstreams of the projects that push, with their tokens.
     pub(crate) upstreams: BTreeMap<ProjectId, UpstreamConfig>,
+    pub clients: Vec<Client>,
+    /// By their names in lower case, with their secrets.
+    pub webhooks: BTreeMap<String, (Webhook, Option<Secret>)>,
+    pub release_secret: Option<Secret>,
 }
 
 impl Config {
@@ -64,7 +70,15 @@ impl Config {
             upstreams.extend(upstream.map(|upstream| (project.id.clone(), upstream)));
         }
         secrets.extend(agents.values().flat_map(|agent| agent.account.secrets()));
+        let (clients, webhooks) =
+            (integrations::clients(&settings, environment)?, integrations::webhooks(&settings, environment)?);
+        let release_secret = integrations::release_secret(&settings, environment)?;
+        let keys = clients.iter().map(|client| &client.key).chain(webhooks.values().map(|(_, secret)| secret));
+        secrets.extend(keys.chain([&release_secret]).flatten().cloned());
         Ok(Self {
+            clients,
+            webhooks,
+            release_secret,
             masker: Masker::new(&secrets)?,
             settings: settings.into(),
             agents,

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use codeybox_model::{
     manifest::{Grant, Kind, Manifest},
-    settings::{PluginEntry, Settings, named},
+    settings::{NativeHelper, PluginEntry, Settings, named},
 };
-use codeybox_runtime::Plugin;
+use codeybox_runtime::{Plugin, native};
 
 use super::no_such;
 
@@ -42,7 +42,7 @@ impl Plugins {
             let at = format!("CodeyBox.Plugins.{name}");
             let replaced = named(&known, name).map(|(id, _)| id.clone()).and_then(|id| known.remove(&id));
             let found = match (&entry.path, replaced.and_then(|replaced| replaced.plugin)) {
-                (Some(path), _) => Plugin::from_file(path),
+                (Some(path), _) => Plugin::from_file(path).map_err(|why| format!("{why}. Install it again")),
                 (None, None) => {
                     let unknown = no_such("bundled plugin", name, known.keys());
                     return Err(format!("{at}: {unknown}, or add it with `codeybox plugin install`"));
@@ -110,16 +110,25 @@ fn require_approval(name: &str, entry: &PluginEntry, plugin: &Plugin) -> Result<
         None => "it has not been approved".into(),
         Some(pinned) if !pinned.eq_ignore_ascii_case(sha256) => "its file has changed since it was approved".into(),
         Some(_) if !more.is_empty() => format!("it asks for grants that it does not have: {more:?}"),
-        Some(_) => match helpers_of(manifest).iter().find(|helper| named(&entry.native_helpers, helper).is_none()) {
-            Some(helper) => {
-                return Err(format!(
-                    "its native helper is not pinned; run `codeybox plugin enable {name} --native {helper}=FILE`"
-                ));
-            }
-            None => return Ok(()),
-        },
+        Some(_) => return helpers_of(manifest).iter().try_for_each(|helper| require_pin(name, entry, helper)),
     };
     Err(format!("{lack}; run `codeybox plugin enable {name}` to review it"))
+}
+
+fn require_pin(id: &str, entry: &PluginEntry, helper: &str) -> Result<(), String> {
+    let Some((_, NativeHelper { path, sha256 })) = named(&entry.native_helpers, helper) else {
+        return Err(format!(
+            "its native helper is not pinned; run `codeybox plugin enable {id} --native {helper}=FILE`"
+        ));
+    };
+    match native::sha256_of(path) {
+        Ok(found) if found.eq_ignore_ascii_case(sha256) => Ok(()),
+        Ok(_) => Err(format!(
+            "{} has changed since it was pinned; run `codeybox plugin enable {id}` to review it",
+            path.display()
+        )),
+        Err(error) => Err(format!("cannot read its native helper {}: {error}", path.display())),
+    }
 }
 
 fn helpers_of(manifest: &Manifest) -> &[String] {

@@ -46,6 +46,7 @@ pub fn all(settings: &Settings, plugins: &Plugins, environment: &Environment) ->
                 settings: manifest.configure(given.as_object().unwrap_or(&entry.config), &at)?.to_string(),
                 environment: needs.environment.iter().filter_map(variable).collect(),
                 api: api.clone(),
+                written: layers::texts(&given),
                 native_helpers: needs.native.iter().filter_map(pinned).collect(),
                 longest_silence: settings.guests.silence_timeout.0,
                 guest_env: settings.guests.env.clone().into_iter().collect(),

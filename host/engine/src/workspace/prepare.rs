@@ -62,7 +62,7 @@ pub async fn prepare(
         &submodules,
         target.base.is_some(),
         baseline::recipe(&worker.config, &provider),
-        provider.plugin.sha256(),
+        (provider.plugin.sha256(), &provider.settings, &provider.native_helpers),
     );
     let setup_key = hex::encode(Sha256::digest(format!("{recipe:?}")));
     let label =

@@ -5,6 +5,7 @@ pub mod verdict;
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{ObjectId, Time, settings::AuditorKind};
@@ -12,7 +13,7 @@ use crate::{ObjectId, Time, settings::AuditorKind};
 /// For one auditor in one round. More would not fit a rework's prompt.
 pub const MAX_FINDINGS: usize = 50;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display, JsonSchema)]
 pub enum Severity {
     Info,
     Warning,
@@ -40,7 +41,7 @@ impl Finding {
 }
 
 /// What a round looked at.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Stage {
     Plan,
@@ -49,7 +50,7 @@ pub enum Stage {
     Merge,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Outcome {
     Passed,

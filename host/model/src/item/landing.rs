@@ -1,5 +1,6 @@
 //! From passed work to the base: conflicts, merge commits, pushes and pull requests.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Edit, Failure, FailureKind, Turn, TurnKind, Work, WorkItem};
@@ -55,7 +56,7 @@ pub struct PullRequest {
     pub check_at: Option<Time>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum PullRequestState {

@@ -25,6 +25,7 @@ pub use operator::RetryFrom;
 pub use plan::{Plan, PlanReview};
 pub use questions::{Question, Reply};
 pub use routing::{Awaited, Fallback, Routing, Setback};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -114,7 +115,7 @@ pub struct Failure {
     pub message: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FailureKind {
     Quota,
@@ -141,7 +142,7 @@ pub struct Cancellation {
     pub reason: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum CancellationSource {
     OperatorRequested,
     ParentCascaded,
@@ -232,7 +233,7 @@ pub struct Retries {
     pub full_disk: u32,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RefusedHost {
     pub host: Destination,

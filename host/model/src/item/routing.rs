@@ -1,5 +1,6 @@
 //! Which agent an item is with, how it came to change, and what each has used.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Attachment, Edit, Failure, FailureKind, RetryFrom, WorkItem};
@@ -31,7 +32,7 @@ pub struct Routing {
     pub awaited: Option<Awaited>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Setback {

@@ -7,6 +7,8 @@ use url::Url;
 use super::{AgentNeeds, Isolation, Kind, Manifest, ProviderNeeds};
 use crate::network::HostRule;
 
+const ITSELF: &str = "this plugin";
+
 /// Its text is what the config pins, so all that could widen a grant is in its text.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Grant {
@@ -154,25 +156,31 @@ impl Grant {
 
     /// A sentence for each secret that this grant hands to someone other than whom the `trusted` grants do.
     pub fn diversions(&self, trusted: &[Self]) -> Vec<String> {
-        let Some((names, to)) = self.secrets() else { return Vec::new() };
-        let diversion = |name: &String| {
-            let usual = trusted.iter().filter_map(Self::secrets).filter(|(names, _)| names.contains(name));
-            let usual = Vec::from_iter(usual.filter_map(|(_, host)| host));
-            let owner = usual.first().copied().or((name == "CODEYBOX_API_KEY").then_some("this service"))?;
-            let is_diverted = to.is_none_or(|to| !usual.contains(&to));
-            is_diverted
-                .then(|| format!("${name} is your key for {owner}, and {} would get it", to.unwrap_or("this plugin")))
+        let usual = Vec::from_iter(trusted.iter().flat_map(Self::flows));
+        let diversion = |flow: (String, String)| {
+            let owner = usual.iter().find(|(secret, to)| *secret == flow.0 && to != ITSELF).map(|(_, to)| to.as_str());
+            let owner = owner.or((flow.0 == "$CODEYBOX_API_KEY").then_some("this service"))?;
+            (!usual.contains(&flow)).then(|| format!("{} is your key for {owner}, and {} would get it", flow.0, flow.1))
         };
-        names.iter().filter_map(diversion).collect()
+        self.flows().into_iter().filter_map(diversion).collect()
     }
 
-    /// The variables whose secrets it hands on, and the host that gets them, if it is not the plugin itself.
-    fn secrets(&self) -> Option<(&[String], Option<&str>)> {
-        match self {
-            Self::Credential { from, to: url, .. } | Self::Api { url, from } => Some((from, url.host_str())),
-            Self::Variable(name) => Some((std::slice::from_ref(name), None)),
-            _ => None,
-        }
+    /// Each secret that it hands on, with each who may get it.
+    fn flows(&self) -> Vec<(String, String)> {
+        let host = |url: &Url| url.host_str().unwrap_or_default().to_owned();
+        let (variables, login, receivers) = match self {
+            Self::Credential { from, login, to, or_to, .. } => {
+                let other = or_to.iter().map(|name| format!("the address in ${name}"));
+                (&from[..], login.as_ref(), [host(to)].into_iter().chain(other).collect())
+            }
+            Self::Api { url, from } => (&from[..], None, vec![host(url)]),
+            Self::Variable(name) => (std::slice::from_ref(name), None, vec![ITSELF.into()]),
+            Self::LoginValue(pointer) => (&[][..], Some(pointer), vec![ITSELF.into()]),
+            _ => return Vec::new(),
+        };
+        let secrets =
+            variables.iter().map(|name| format!("${name}")).chain(login.map(|pointer| format!("a login's {pointer}")));
+        secrets.flat_map(|secret| receivers.iter().map(move |to| (secret.clone(), to.clone()))).collect()
     }
 }
 

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 pub use grants::Grant;
 pub use schema::{Setting, Shape};
+use schemars::JsonSchema;
 use serde::Deserialize;
 pub use validate::stays_inside;
 
@@ -87,7 +88,7 @@ pub struct ProviderApi {
     pub from: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Deserialize, serde::Serialize, strum::Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, serde::Serialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Isolation {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use url::Url;
@@ -15,13 +16,20 @@ pub const MAX_QUALITY_SCORE: u32 = 200;
 macro_rules! with_login {
     ($(#[$doc:meta])* $name:ident { $($(#[$key_doc:meta])* $key:ident: $type:ty),* $(,)? }) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(rename_all = "PascalCase")]
         pub struct $name {
             $($(#[$key_doc])* pub $key: $type,)*
+            /// The variable that holds a key or a token. Set at most one of this, `CredentialFilePath` and
+            /// `AuthJsonEnvironmentVariable`. With none, an instance has its agent's credential, and an agent that of
+            /// its plugin's usual variables.
             token_environment_variable: Option<String>,
+            /// A login file, which is read afresh for each run and never written. None is read unless it is named here.
             pub(super) credential_file_path: Option<PathBuf>,
+            /// The variable that holds a login's JSON.
             auth_json_environment_variable: Option<String>,
+            /// A command that renews the file at `CredentialFilePath`, such as a short run of the CLI itself. It runs
+            /// on the host.
             login_refresh_argv: Option<Argv>,
         }
 
@@ -40,31 +48,48 @@ macro_rules! with_login {
 with_login!(
     #[derive(Default)]
     AgentEntry {
-        /// With none, the plugin of the agent's own name.
+        /// The agent plugin. With none, that of the agent's own name.
         plugin: Option<String>,
+        /// Another address for the model API, in the form that the CLI's own variable takes, such as
+        /// `ANTHROPIC_BASE_URL` or `OPENAI_BASE_URL`. With none, that variable if it is set, else the plugin's own
+        /// address.
         base_url: Option<Url>,
+        /// Passed to the CLI. The `command` agent gets it as `CODEYBOX_MODEL`.
         model: Option<String>,
+        /// The plugin's settings, laid over `Plugins.ID.Config`.
         #[serde(default)]
         config: Map<String, Value>,
-        /// The plugin of the CLI that a general one, such as a protocol's, is driving.
+        /// For `acp` and `command`: the plugin whose credentials, history and instruction files apply.
         behaves_like: Option<String>,
     }
 );
 
 with_login!(
     /// One of several accounts of an agent. Its route key is `Agent/Id`.
-    AgentInstance { agent: String, id: String }
+    AgentInstance {
+        /// The agent that this is an account of.
+        agent: String,
+        /// 1 to 64 letters, digits, `_` or `-`. The instance's route key is `AGENT/ID`.
+        id: String
+    }
 );
 
 with_login!(
     /// One that names a credential also defines its instance.
     ClassMember {
+        /// The agent's name.
         agent: String,
+        /// One of that agent's instances. A member that names a credential needs this, and so defines the instance.
         instance_id: Option<String>,
+        /// With none, the agent's `Model`.
         model_id: Option<String>,
+        /// From 0 to 200. The highest is tried first, and one under an item's `minModelScore` is left out.
         quality_score: u32,
+        /// At the same `QualityScore`, `Subscription` is tried before `PayPerApi`.
         #[serde(default)]
         billing: Billing,
+        /// What an item's `requiredCapabilities` can ask for. If any member has `audit`, only those that have it
+        /// review.
         #[serde(default)]
         capabilities: Vec<String>,
     }
@@ -92,38 +117,48 @@ pub struct Instance {
     pub login: LoginKeys,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct AgentClass {
+    /// What `DefaultAgentClass` and an item's `agentClassId` name. 1 to 200 bytes.
     pub id: String,
+    /// A name for people.
     pub display_name: Option<String>,
+    /// The agents to choose from. At least one.
     pub members: Vec<ClassMember>,
 }
 
 /// In order of preference.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Billing {
     #[default]
     Subscription,
     PayPerApi,
 }
 
-section!(AgentConcurrency { members: BTreeMap<String, RouteCap> = BTreeMap::new() });
+section!(AgentConcurrency {
+    /// Caps by agent, or by an instance's route key. An instance with no cap has, for itself alone, its agent's.
+    members: BTreeMap<String, RouteCap> = BTreeMap::new()
+});
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct RouteCap {
+    /// Runs at once. 1 or more.
     pub max_concurrent: u32,
 }
 
 /// US dollars for a million tokens.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Price {
+    /// US dollars for a million tokens of input.
     pub input: f64,
-    /// With none, this and the next are the price of other input.
+    /// For a million that are read from the cache. With none, as `Input`.
     pub cached_input: Option<f64>,
+    /// For a million that are written to the cache. With none, as `Input`.
     pub cache_write: Option<f64>,
+    /// For a million tokens of output.
     pub output: f64,
 }
 

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter};
 
@@ -9,42 +10,66 @@ use super::{Argv, Minutes, named};
 use crate::audit::Severity;
 
 section!(Audit {
+    /// Rounds of audit for an item. 1 or more.
     max_iterations: u32 = 3,
+    /// Findings block from this severity up.
     failing_severity: Severity = Severity::Error,
+    /// For a whole round, or one review of a plan.
     per_iteration_timeout_minutes: Minutes = Minutes::new(120),
+    /// Run nothing more after a gate or a pattern has failed.
     stop_on_first_failure: bool = false,
 
+    /// Each adds three gates: `LANGUAGE:format-check`, `LANGUAGE:lint` and `LANGUAGE:test-pass`.
     languages: Vec<Language> = Vec::new(),
+    /// Each adds the reviewer `TYPE:llm-review`.
     audit_types: Vec<ReviewType> = Vec::new(),
+    /// Gates, diff patterns and reviewers of your own.
     custom: Vec<Auditor> = Vec::new(),
+    /// The names of auditors to leave out. Each must be one that the project has.
     excluded_auditors: Vec<String> = Vec::new(),
+    /// Adds the gate `process:build-script`, which runs `./build.sh`.
     build_script_required: bool = false,
+    /// The entry of `Profiles` for an item that chooses none. With none, the project's own lists apply.
     profile: Option<String> = None,
+    /// Other sets of auditors, by name. An item chooses one with `auditorProfile`.
     profiles: BTreeMap<String, Profile> = BTreeMap::new(),
 
+    /// Reviewers at once for one item. Each also waits for room for a sandbox. 1 or more.
     max_llm_auditor_parallelism: u32 = 3,
+    /// The agent that runs reviewers. With none, the item's own or one of its class.
     audit_agent: Option<String> = None,
+    /// The agent for each reviewer, by the reviewer's name. It comes before `AuditAgent`.
     per_auditor_agent: BTreeMap<String, String> = BTreeMap::new(),
+    /// Holds prompts for the reviewers and the planner, as `codeybox prompts` writes them. The built-in ones stand in
+    /// for any that are missing.
     prompt_directory: Option<PathBuf> = None,
 
+    /// How many lines away from a conflict its resolution may change.
     merge_scope_buffer_lines: u32 = 5,
-    /// Zero turns the stuck probe off.
+    /// An agent that is inactive for so long is killed. 0 turns the stuck probe off. Keep it above the longest that a
+    /// command of the agent's may wait in silence.
     stuck_threshold_minutes: Minutes = Minutes::new(10),
+    /// Go on from a stuck agent's edits, instead of failing the item.
     auto_retry_on_stuck: bool = false,
+    /// How many times `AutoRetryOnStuck` does so for one item.
     max_stuck_retries: u32 = 2,
 });
 
 section!(
     /// Each list that is set takes the place of the project's.
     Profile {
+        /// If set, replaces the project's `Languages`.
         languages: Option<Vec<Language>> = None,
+        /// If set, replaces the project's `AuditTypes`.
         audit_types: Option<Vec<ReviewType>> = None,
+        /// If set, replaces the project's `Custom`.
         custom: Option<Vec<Auditor>> = None,
+        /// If set, replaces the project's `ExcludedAuditors`.
         excluded_auditors: Option<Vec<String>> = None,
     }
 );
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, Display)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, Display, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Language {
@@ -54,7 +79,7 @@ pub enum Language {
     Go,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, Display, EnumIter)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, Display, EnumIter, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum ReviewType {
@@ -66,7 +91,7 @@ pub enum ReviewType {
     Tests,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Written", into = "Written")]
 pub struct Auditor {
     pub name: String,
@@ -88,7 +113,7 @@ pub enum Focus {
     Own(String),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum AuditorKind {
     Shell,
@@ -96,27 +121,34 @@ pub enum AuditorKind {
     Llm,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct Pattern {
+    /// What a match means, for its finding.
     pub description: String,
+    /// Tried on each line that the work adds. The syntax is that of Rust's `regex` crate.
     pub regex: Regex,
-    /// With none, an error.
+    /// That of a match. With none, `Error`.
     pub severity: Option<Severity>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct Regex(pub regex::bytes::Regex);
 
 /// An auditor as a config file has it.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 struct Written {
+    /// `shell` is a gate, `diff-pattern` searches the added lines, and `llm` is a reviewer.
     kind: AuditorKind,
+    /// On one line, and unlike that of any other auditor of the project.
     name: String,
+    /// Required for `shell`, and only for it: a program and its arguments. Exit 0 passes.
     argv: Option<Argv>,
+    /// Required for `diff-pattern`, and only for it: what to look for. At least one.
     patterns: Option<Vec<Pattern>>,
+    /// Required for `llm`, and only for it: what the reviewer is to judge.
     review_focus: Option<String>,
 }
 

@@ -38,6 +38,8 @@ impl Settings {
             let name = path.last().map(|name| name.to_ascii_uppercase()).unwrap_or_default();
             let text = match value {
                 _ if of_plugin && (is_variable || SECRET_WORDS.iter().any(|word| name.contains(word))) => MASK.into(),
+                Value::String(url) if path[0] == "Webhooks" && name == "URL" => url::Url::parse(&url)
+                    .map_or(MASK.into(), |url| format!("{}/{MASK}", url.origin().ascii_serialization())),
                 Value::String(text) if !text.contains(char::is_control) => text,
                 other => other.to_string(),
             };

@@ -69,6 +69,16 @@ pub fn fill(tree: &mut Value, defaults: &Value) {
     }
 }
 
+/// Every text in a tree.
+pub fn texts(tree: &Value) -> Vec<String> {
+    match tree {
+        Value::String(text) => vec![text.clone()],
+        Value::Array(values) => values.iter().flat_map(texts).collect(),
+        Value::Object(entries) => entries.values().flat_map(texts).collect(),
+        _ => Vec::new(),
+    }
+}
+
 /// The value under `key` in any letter case, made null if there is none.
 pub fn entry<'a>(entries: &'a mut Map<String, Value>, key: &str) -> &'a mut Value {
     let spelled = entries.keys().find(|known| known.eq_ignore_ascii_case(key)).cloned();

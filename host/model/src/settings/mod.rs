@@ -1,10 +1,10 @@
-//! Everything that an operator can set. `docs/settings.md` describes each key.
+//! Everything that an operator can set. Each key's comment is its entry in `docs/reference/settings.md`.
 
 /// Declares a section whose every key has a default, with the default beside the key.
 macro_rules! section {
     ($(#[$doc:meta])* $name:ident { $($(#[$key_doc:meta])* $key:ident: $type:ty = $default:expr),* $(,)? }) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
         #[serde(rename_all = "PascalCase", default)]
         pub struct $name { $($(#[$key_doc])* pub $key: $type,)* }
 
@@ -20,6 +20,7 @@ mod agents;
 mod audit;
 pub mod flat;
 mod guests;
+mod integrations;
 pub mod layers;
 pub mod lenient;
 mod pool;
@@ -36,8 +37,10 @@ use std::{
 pub use agents::*;
 pub use audit::*;
 pub use guests::*;
+pub use integrations::*;
 pub use pool::*;
 pub use project::*;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 pub use span::{Minutes, Seconds, Span};
@@ -49,110 +52,187 @@ use crate::{ProjectId, network::HostRule};
 pub const DEFAULT_URL: &str = "http://127.0.0.1:5000";
 
 section!(Settings {
+    /// Where to listen; several are separated by `;`. For HTTPS, use a reverse proxy. A change needs a restart.
     urls: String = DEFAULT_URL.into(),
-    /// The address under which a reverse proxy offers the API.
+    /// The address under which a reverse proxy offers the API, which is then accepted as `Host` and `Origin`.
     public_url: Option<Url> = None,
+    /// Holds the database, repositories, sandboxes and logs. With none, `~/.local/state/codeybox`. A change needs a
+    /// restart.
     state_directory: Option<PathBuf> = None,
+    /// The database. With none, `state.db` in `StateDirectory`. A change needs a restart.
     state_database_path: Option<PathBuf> = None,
+    /// Holds the projects' repositories. With none, `repos` in `StateDirectory`. A change needs a restart.
     git_root_directory: Option<PathBuf> = None,
 
+    /// The provider plugin that new sandboxes come from, unless there are `SandboxClasses`.
     sandbox_provider: String = "bubblewrap".into(),
+    /// Allows a provider that isolates nothing, such as `process`.
     dangerously_allow_process_sandbox: bool = false,
-    /// In a range that neither distributions nor systemd hand out.
+    /// Whom sandboxes run as when the service is root. Not 0. The default is in a range that neither distributions nor
+    /// systemd hand out. A change needs a restart.
     sandbox_user_id: u32 = 61000,
+    /// Lists of hosts that a sandbox may reach, by the names that a project's `NetworkProfiles` use.
     sandbox_network_profiles: BTreeMap<String, NetworkProfile> = BTreeMap::new(),
+    /// Plugins by id. A bundled one that needs no setting needs no entry.
     plugins: BTreeMap<String, PluginEntry> = BTreeMap::new(),
+    /// Agents by name, of 1 to 64 letters, digits, `_` or `-`. A bundled one that needs no setting needs no entry.
     agents: BTreeMap<String, AgentEntry> = BTreeMap::new(),
+    /// Further accounts of agents.
     agent_instances: Vec<AgentInstance> = Vec::new(),
+    /// Sets of agents, of which an item uses whichever is available.
     agent_classes: Vec<AgentClass> = Vec::new(),
+    /// Caps on the runs of an agent at once.
     agent_concurrency: AgentConcurrency = AgentConcurrency::default(),
+    /// Prices by model, which come before the built-in ones. None may be negative.
     prices: BTreeMap<String, Price> = BTreeMap::new(),
+    /// Spreads sandboxes over providers and their hosts, in place of `SandboxProvider`.
     sandbox_classes: Vec<SandboxClass> = Vec::new(),
+    /// For sandboxes that are whole machines.
     guests: Guests = Guests::default(),
 
-    /// Already folded into each of `projects`.
+    /// Further keys for the API, each under its own name.
+    api_clients: Vec<ApiClient> = Vec::new(),
+    /// Endpoints that events are posted to.
+    webhooks: Vec<Webhook> = Vec::new(),
+    /// For the item that a GitHub release queues to edit the changelog.
+    changelog: Changelog = Changelog::default(),
+
+    /// Takes the keys of a project, and fills the gaps of each of `Projects`. A list is taken whole.
     defaults: Map<String, Value> = Map::new(),
+    /// The repositories that items work on.
     projects: Vec<Project> = Vec::new(),
 
+    /// For one turn of an agent, unless the project or the item sets its own.
     default_work_timeout_minutes: Minutes = Minutes::new(240),
+    /// How many members of a class may each use up a turn's timeout. 1 or more.
     phase_absolute_timeout_multiplier: u32 = 3,
+    /// For a push that fails without being refused. After the last, the item fails. 1 or more.
     upstream_push_max_attempts: u32 = 5,
+    /// The wait between those attempts at a push.
     upstream_push_backoff_seconds: Seconds = Seconds::new(15),
+    /// How often an open pull request is looked at. It grows with the pull request's age: to ten times this while
+    /// waiting to merge, and to a day for one that no item waits for.
     pull_request_poll_interval: Span = Span::seconds(60),
+    /// Items in flight at once, if `WorkerPool.MaxConcurrentWorkers` is not set. With neither, 1.
     concurrency: Option<u32> = None,
+    /// How many items and sandboxes run at once, and how items are picked up.
     worker_pool: WorkerPool = WorkerPool::default(),
+    /// Notices and mends a pool that has stopped starting work.
     worker_pool_health_watchdog: Watchdog = Watchdog::default(),
+    /// Watches running agents for signs of life. The threshold is a project's `Audit.StuckThresholdMinutes`.
     stuck_probe: StuckProbe = StuckProbe::default(),
+    /// Limits on access to the database, all of whose writes pass one gate.
     sqlite_write_gate: WriteGate = WriteGate::default(),
+    /// When to `VACUUM` the database.
     sqlite_maintenance: Maintenance = Maintenance::default(),
+    /// How long records are kept. Items themselves, and their commits, are never pruned.
     retention: Retention = Retention::default(),
+    /// How items are recovered from workers that have died.
     dead_worker: DeadWorker = DeadWorker::default(),
+    /// What becomes of running work on SIGTERM or SIGINT.
     shutdown: Shutdown = Shutdown::default(),
+    /// Attempts and timeouts within an item's phases.
     pipeline_tuning: PipelineTuning = PipelineTuning::default(),
+    /// Retries after a passing fault, such as a network or server fault or a lost sandbox.
     auto_retry_on_transient_failure: TransientRetry = TransientRetry::default(),
 });
 
-section!(NetworkProfile { allow: Vec<HostRule> = Vec::new(), });
+section!(NetworkProfile {
+    /// Hosts, such as `example.com`, `10.0.0.5:8080` or `*.example.com`. An entry with no port allows 80 and 443, and
+    /// one with `*` only public addresses.
+    allow: Vec<HostRule> = Vec::new(),
+});
 
 section!(PluginEntry {
+    /// While it is off, new items for the plugin are refused and queued ones wait.
     enabled: bool = true,
-    /// The `.wasm` file of a plugin that is not bundled.
+    /// The `.wasm` file of a plugin that is not bundled. `codeybox plugin install` writes it.
     path: Option<PathBuf> = None,
-    /// The SHA-256 of that file as the operator approved it, and what they allowed it then.
+    /// The SHA-256 of the file at `Path`, as it was approved. A file that differs is not loaded.
     sha256: Option<String> = None,
+    /// What the file at `Path` was allowed when it was approved. One that asks for more is not loaded.
     grants: Vec<String> = Vec::new(),
     /// For a provider: the file behind each C library that its manifest names.
     native_helpers: BTreeMap<String, NativeHelper> = BTreeMap::new(),
+    /// The plugin's own settings, which `codeybox plugin inspect` lists.
     config: Map<String, Value> = Map::new(),
-    /// For a provider: what to lay over `config` on each host that a `HostId` can name.
+    /// For a provider: what to lay over `Config` on each host that a `HostId` can name. A name is 1 to 64 letters,
+    /// digits, `_` or `-`.
     hosts: BTreeMap<String, Map<String, Value>> = BTreeMap::new(),
-    /// For a provider that has an API.
+    /// For a provider that has an API: its address. With none, the one in the plugin's manifest.
     base_url: Option<Url> = None,
+    /// For a provider that has an API: the variable that holds its token. With none, those in the plugin's manifest.
     token_environment_variable: Option<String> = None,
 });
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "PascalCase")]
 pub struct NativeHelper {
+    /// The library's file.
     pub path: PathBuf,
+    /// The SHA-256 of that file, which is checked at each call.
     pub sha256: String,
 }
 
 section!(DeadWorker {
+    /// How often a worker records that it is alive. A heartbeat that fails is logged, and stops nothing.
     heartbeat_interval: Span = Span::seconds(15),
+    /// A worker that is silent for longer is presumed dead. At least 3 times `HeartbeatInterval`.
     dead_worker_threshold: Span = Span::seconds(90),
+    /// How often dead workers and leaked sandboxes are looked for.
     check_interval: Span = Span::seconds(60),
+    /// Recoveries of one item. After the last, it is `AbandonedAfterRecoveryAttempts`.
     max_recovery_attempts: u32 = 10,
 });
 
 section!(PipelineTuning {
+    /// Passing faults after which a turn resumes without the CLI's history. 0 never uses the history.
     agent_session_resume_max_attempts: u32 = 2,
+    /// While so many guests are kept for unfinished turns, no new guest is made. From 1 to 256.
     max_retained_agent_turn_sandboxes: u32 = 16,
+    /// How long an agent that hit a usage limit is left alone, if neither its CLI nor the API gave a time.
     default_quota_failure_pause: Span = Span::seconds(300),
+    /// The longest `Retry-After` that a CLI is left to wait out itself.
     max_rate_limit_wait: Span = Span::seconds(60),
+    /// How often the login file of a route that is out of service is read, and renewed if it has expired.
     login_recheck_interval: Span = Span::seconds(30),
+    /// Merges lost to a moving base before the item is parked for a while, and conflicts resolved before it ends. 1 or
+    /// more.
     merge_landing_max_attempts: u32 = 3,
+    /// Tries at one conflict. 1 or more.
     merge_guard_rework_max_attempts: u32 = 2,
+    /// Rounds of review for a plan, after which the item waits in `NeedsOperatorInput`. 1 or more.
     max_plan_review_iterations: u32 = 3,
+    /// Reworks with a firmer prompt, after one that changed nothing.
     empty_rework_escalation_retries: u32 = 1,
+    /// Runs in all of a reviewer that gives no verdict, after which the item waits in `NeedsOperatorInput`. 1 or more.
     reviewer_max_attempts: u32 = 3,
-    /// Zero turns it off.
+    /// The stuck probe's threshold for reviewers. 0 turns it off.
     auditor_idle_timeout: Span = Span::seconds(300),
+    /// For one gate, which then fails, or one run of a reviewer.
     auditor_absolute_timeout: Span = Span::seconds(1800),
+    /// A longer wait for room for a sandbox is logged.
     sandbox_permit_wait_warning_threshold: Span = Span::seconds(300),
 });
 
 section!(TransientRetry {
+    /// While it is off, a passing fault fails the item.
     enabled: bool = true,
+    /// The delay before the first retry.
     base_delay: Span = Span::seconds(30),
+    /// Each delay is so many times the last. 1 or more.
     multiplier: f64 = 2.0,
+    /// The longest delay.
     max_delay: Span = Span::seconds(900),
+    /// Retries before the item fails. The count starts afresh after each completed turn or audit.
     max_auto_retries_per_work_item: u32 = 5,
+    /// Time spent parked before the item fails. It starts afresh after each completed turn or audit.
     max_elapsed_time: Span = Span::seconds(3600),
+    /// `Full` waits a random part of the delay, and `None` all of it.
     jitter_mode: Jitter = Jitter::Full,
 });
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Jitter {
     None,
     Full,
@@ -316,6 +396,13 @@ mod tests {
                 project(r#""Audit": {"Custom": [{"Patterns": [{"Description": "a", "Regex": "("}]}]}"#),
                 "Patterns[0].Regex: regex parse error",
             ),
+            (
+                r#""Webhooks": [{"Name": "a", "Url": "https://a.example", "EventFilter": ["work_item.don"]}]"#.into(),
+                "no event 'work_item.don'",
+            ),
+            (r#""Webhooks": [{"Name": "a", "Url": "ftp://a.example"}]"#.into(), "Url must be an http"),
+            (r#""ApiClients": [{"Name": "a"}]"#.into(), "one of TokenEnvVar and TokenSha256"),
+            (r#""ApiClients": [{"Name": "Budget", "TokenEnvVar": "A"}]"#.into(), "is the service's own"),
             (project(r#""NetworkProfiles": {"Work": "docs"}"#), "SandboxNetworkProfiles has no 'docs'"),
         ] {
             assert!(error(&body).contains(expected), "{body}: {}", error(&body));

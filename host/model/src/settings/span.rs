@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::serde_as_text;
@@ -56,7 +57,7 @@ impl fmt::Display for Span {
 serde_as_text!(Span);
 
 /// A number, fractions allowed, of units that are `UNIT` seconds long.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64", into = "f64")]
 pub struct Units<const UNIT: u32>(pub Duration);
 
@@ -64,6 +65,11 @@ pub type Seconds = Units<1>;
 pub type Minutes = Units<60>;
 
 impl<const UNIT: u32> Units<UNIT> {
+    /// For `serde(default)`.
+    pub(super) fn of<const UNITS: u32>() -> Self {
+        Self::new(UNITS)
+    }
+
     pub const fn new(units: u32) -> Self {
         Self(Duration::from_secs(units as u64 * UNIT as u64))
     }

@@ -1,5 +1,6 @@
 //! Where a project's work goes once it has passed.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -10,24 +11,34 @@ const GITHUB_API: &str = "https://api.github.com";
 const MAX_TITLE_BYTES: usize = 256;
 
 section!(Upstream {
+    /// `noop` pushes nothing, `git-generic` pushes to a git remote, and `github` opens pull requests.
     kind: UpstreamKind = UpstreamKind::Noop,
-    /// With none, the project's `RepositoryUrl`, or for GitHub the address that goes with its API.
+    /// Where to push. With none, the project's `RepositoryUrl`, or for GitHub the HTTPS address that goes with its API.
+    /// If a `git-generic` remote lacks the base branch, the first push creates it.
     generic_url: Option<Remote> = None,
+    /// The variable that holds a token for an HTTP(S) upstream. `github` needs one.
     token_env_var: Option<String> = None,
+    /// A last command that must pass on each merged tree. If it fails, the item ends `MergeConflictResolutionFailed`.
     pre_merge_verify_argv: Option<Argv> = None,
 
+    /// The repository's owner on GitHub. With none, it is taken from `RepositoryUrl`.
     #[serde(rename = "GitHubOwner")]
     github_owner: Option<String> = None,
+    /// The repository's name on GitHub. With none, it is taken from `RepositoryUrl`.
     #[serde(rename = "GitHubRepository")]
     github_repository: Option<String> = None,
+    /// With none, `https://api.github.com`. For Enterprise Server, `https://HOST/api/v3`.
     #[serde(rename = "GitHubApiUrl")]
     github_api_url: Option<Url> = None,
+    /// For `github`: merge the pull request too. The item is then `Done` only once it is merged.
     auto_merge: bool = false,
+    /// How `AutoMerge` merges; it is an error without that. With none, `merge`.
     merge_method: Option<MergeMethod> = None,
+    /// One line, which may hold `{title}` and `{branch}`. With none, `{title}`.
     pull_request_title_template: Option<String> = None,
 });
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum UpstreamKind {
     Noop,
@@ -35,7 +46,7 @@ pub enum UpstreamKind {
     Github,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, strum::Display)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, strum::Display, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum MergeMethod {

@@ -7,8 +7,18 @@ use std::{
 
 use strum::IntoEnumIterator;
 
-use super::{Activity, AgentClass, Audit, Instance, MAX_QUALITY_SCORE, Price, Profile, Project, Settings, Span, named};
-use crate::{fleet::Member, ids::is_word, text::cut};
+use super::{
+    Activity, AgentClass, ApiClient, Audit, GITHUB_CLIENT, Instance, MAIN_CLIENT, MAX_QUALITY_SCORE, Price, Profile,
+    Project, Settings, Span, named,
+};
+use crate::{
+    event::Event,
+    fleet::Member,
+    ids::is_word,
+    manifest::stays_inside,
+    pause::{BY_BUDGET, BY_CREDENTIAL},
+    text::cut,
+};
 
 fn require(holds: bool, complaint: impl Into<String>) -> Result<(), String> {
     if holds { Ok(()) } else { Err(complaint.into()) }
@@ -44,10 +54,51 @@ impl Settings {
             .and_then(|()| self.validate_guests())
             .and_then(|()| self.validate_names())
             .and_then(|()| self.validate_fleet())
+            .and_then(|()| self.validate_integrations())
             .map_err(|error| format!("CodeyBox.{error}"))?;
         self.projects.iter().enumerate().try_for_each(|(index, project)| {
             self.validate_project(project).map_err(|error| format!("CodeyBox.Projects[{index}].{error}"))
         })
+    }
+
+    fn validate_integrations(&self) -> Result<(), String> {
+        const WORD: &str = "must be 1 to 64 letters, digits, '_' or '-'";
+        require(self.public_url.as_ref().is_none_or(is_plain), format!("PublicUrl {PLAIN_URL}"))?;
+        require(
+            stays_inside(&self.changelog.changelog_path),
+            "Changelog.ChangelogPath must be a path in the repository",
+        )?;
+        distinct("ApiClients", self.api_clients.iter().map(|client| client.name.as_str()))?;
+        for (index, ApiClient { name, token_env_var, token_sha256 }) in self.api_clients.iter().enumerate() {
+            let at = format!("ApiClients[{index}]");
+            require(is_word(name), format!("{at}.Name {WORD}"))?;
+            let is_own =
+                [MAIN_CLIENT, GITHUB_CLIENT, BY_BUDGET, BY_CREDENTIAL].iter().any(|own| own.eq_ignore_ascii_case(name));
+            require(!is_own, format!("{at}.Name: '{name}' is the service's own; choose another"))?;
+            require(
+                token_env_var.is_some() != token_sha256.is_some(),
+                format!("{at} needs one of TokenEnvVar and TokenSha256"),
+            )?;
+            let is_digest = |text: &String| hex::decode(text).is_ok_and(|bytes| bytes.len() == 32);
+            require(token_sha256.as_ref().is_none_or(is_digest), format!("{at}.TokenSha256 must be 64 hex digits"))?;
+        }
+        distinct("Webhooks", self.webhooks.iter().map(|webhook| webhook.name.as_str()))?;
+        for (index, webhook) in self.webhooks.iter().enumerate() {
+            let at = format!("Webhooks[{index}]");
+            require(is_word(&webhook.name), format!("{at}.Name {WORD}"))?;
+            require(
+                matches!(webhook.url.scheme(), "http" | "https"),
+                format!("{at}.Url must be an http or https URL"),
+            )?;
+            require((1..=20).contains(&webhook.max_attempts), format!("{at}.MaxAttempts must be from 1 to 20"))?;
+            above_zero(&[(&format!("{at}.TimeoutSeconds"), webhook.timeout_seconds.0)])?;
+            for name in &webhook.event_filter {
+                let complaint =
+                    format!("{at}.EventFilter: there is no event '{}'; see the events' reference", cut(name, 80));
+                require(Event::names().any(|known| known.eq_ignore_ascii_case(name)), complaint)?;
+            }
+        }
+        Ok(())
     }
 
     fn validate_limits(&self) -> Result<(), String> {

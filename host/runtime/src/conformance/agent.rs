@@ -18,18 +18,26 @@ const MAX_CUTS: usize = 50;
 /// `settings` is the checked `Config`.
 pub async fn check(agent: &Agent, settings: &str) -> Vec<(String, Finding)> {
     let suite = Suite { agent, settings };
-    if let Err(why) = suite.launch(suite.turn()).await {
-        return vec![("starts".into(), Err(why))];
+    let first = match suite.launch(suite.turn()).await {
+        Ok(first) => first,
+        Err(why) => return vec![("starts".into(), Err(why))],
+    };
+    let mut findings = vec![("starts", Ok(())), ("a large prompt is in no argument", suite.large_prompt().await)];
+    // A CLI that is spoken to may get these in a later `reply`, which only a recording can bring about.
+    if !first.keep_stdin_open {
+        findings.push(("passes the prompt on", suite.passes_on(Turn { prompt: MARK.into(), ..suite.turn() }).await));
+        findings
+            .push(("passes the model on", suite.passes_on(Turn { model: Some(suite.model()), ..suite.turn() }).await));
+        if suite.needs().is_some_and(|needs| !needs.history.is_empty()) {
+            findings.push((
+                "passes the session on",
+                suite.passes_on(Turn { resume: Some(MARK.into()), ..suite.turn() }).await,
+            ));
+        }
     }
-    let findings = [
-        ("starts", Ok(())),
-        ("a large prompt travels on stdin", suite.large_prompt().await),
-        ("passes the model on", suite.passes_on(Turn { model: Some(suite.model()), ..suite.turn() }).await),
-        ("resumes what it keeps history for", suite.resumes().await),
-        ("survives output that it does not know", suite.noise().await),
-        ("a killed run is no success", suite.killed().await),
-    ];
-    findings.map(|(name, finding)| (name.into(), finding)).into()
+    findings.push(("survives output that it does not know", suite.noise().await));
+    findings.push(("a killed run is no success", suite.killed().await));
+    findings.into_iter().map(|(name, finding)| (name.into(), finding)).collect()
 }
 
 /// The recording must be read as it expects, however its lines are batched, and reading must survive its being cut short.
@@ -86,28 +94,20 @@ impl Suite<'_> {
         Ok(self.agent.start(&turn).await?.1)
     }
 
-    /// A CLI that is spoken to may get the prompt, the model and the session in a later `reply`.
     async fn passes_on(&self, turn: Turn) -> Finding {
         let launch = self.launch(turn).await?;
-        let is_passed = launch.keep_stdin_open || format!("{launch:?}").contains(MARK);
+        let is_passed = format!("{launch:?}").contains(MARK);
         is_passed.then_some(()).ok_or("it is nowhere in the arguments, variables, files or stdin".into())
     }
 
     async fn large_prompt(&self) -> Finding {
         let prompt = format!("{MARK} {}", "\"'$`\\\né".repeat(prompt::MAX_BYTES / 8));
-        let turn = Turn { prompt, ..self.turn() };
-        let Launch { argv, env, .. } = self.launch(turn.clone()).await?;
-        if argv.iter().chain(env.iter().map(|(_, value)| value)).any(|word| word.contains(MARK)) {
-            return Err("it is in an argument or a variable, which Linux limits to 128 KiB".into());
-        }
-        self.passes_on(turn).await
-    }
-
-    async fn resumes(&self) -> Finding {
-        let turn = Turn { resume: Some(MARK.into()), ..self.turn() };
-        match self.needs().is_some_and(|needs| !needs.history.is_empty()) {
-            true => self.passes_on(turn).await,
-            false => self.launch(turn).await.map(drop),
+        let Launch { argv, env, .. } = self.launch(Turn { prompt, ..self.turn() }).await?;
+        let is_in_word = argv.iter().chain(env.iter().map(|(_, value)| value)).any(|word| word.contains(MARK));
+        if is_in_word {
+            Err("it is in an argument or a variable, which Linux limits to 128 KiB".into())
+        } else {
+            Ok(())
         }
     }
 

@@ -47,7 +47,9 @@ pub fn read(bytes: &[u8]) -> Result<(Manifest, Version), String> {
 }
 
 fn is_supported(version: &Version) -> bool {
-    version.major == INTERFACE_VERSION.major && version.minor <= INTERFACE_VERSION.minor && version.pre.is_empty()
+    version.major == INTERFACE_VERSION.major
+        && Version::new(version.major, version.minor, 0) <= INTERFACE_VERSION
+        && version.pre.is_empty()
 }
 
 /// The outermost component's manifests and the names of its exports.

@@ -1,6 +1,9 @@
 //! The interfaces that a provider imports. Each function first checks that the plugin has the grant for it.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use codeybox_model::manifest::{Grant, Isolation};
 use reqwest::Url;
@@ -39,7 +42,12 @@ impl Grants {
     }
 
     /// `turn` is held until the last of the program's processes is gone.
-    pub(super) fn spawn(&self, command: Command, turn: Option<OwnedMutexGuard<()>>) -> Result<Child, Error> {
+    pub(super) fn spawn(
+        &self,
+        command: Command,
+        toolchains: &[String],
+        turn: Option<OwnedMutexGuard<()>>,
+    ) -> Result<Child, Error> {
         let name = command.program;
         if !self.0.needs.programs.contains(&name) {
             return Err(self.denied(&format!("run {name}"), Grant::Program(name)));
@@ -47,11 +55,20 @@ impl Grants {
         let program =
             find_program(&name).ok_or_else(|| Error::Invalid(format!("{name} is not on the service's PATH")))?;
         let arguments = command.arguments.into_iter().map(|argument| match argument {
-            Argument::Text(text) => Word::Text(text),
-            Argument::Path(path) => Word::Path(path.into()),
+            Argument::Path(path) if toolchains.contains(&path) || self.may_reach(&path) => Word::Path(path.into()),
+            Argument::Text(text) | Argument::Path(text) => Word::Text(text),
         });
         let limits = command.limits.map(|l| Limits { memory_bytes: l.memory_bytes, processes: l.processes });
         self.launch(program, arguments.collect(), limits, turn)
+    }
+
+    /// Root opens a way to a path only if the host or the operator chose it. Any other is left to its permissions.
+    fn may_reach(&self, path: &str) -> bool {
+        let is_stored = || {
+            self.storage()
+                .is_ok_and(|storage| Path::new(path).canonicalize().is_ok_and(|real| real.starts_with(storage.root)))
+        };
+        self.launcher().helper == Path::new(path) || self.0.written.iter().any(|text| text == path) || is_stored()
     }
 
     pub(super) fn spawn_helper(&self, turn: OwnedMutexGuard<()>) -> Result<Child, Error> {
@@ -121,7 +138,7 @@ impl programs::Host for Grants {
         let late = Error::Unavailable(format!("{} did not finish within {timeout_seconds} s", command.program));
         let output = tokio::time::timeout(
             Duration::from_secs(timeout_seconds.into()),
-            process::collect(self.spawn(command, None)?),
+            process::collect(self.spawn(command, &[], None)?),
         );
         let (exit_code, stdout, stderr) = output.await.map_err(|_| late)?;
         Ok(Output { exit_code, stdout, stderr })

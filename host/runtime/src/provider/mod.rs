@@ -58,6 +58,8 @@ pub struct ProviderSetup {
     pub needs: ProviderNeeds,
     /// Its checked `Config`.
     pub settings: String,
+    /// The texts that the operator wrote in that, as opposed to the manifest's defaults.
+    pub written: Vec<String>,
     /// For its programs on the host.
     pub environment: Vec<(String, String)>,
     pub api: Option<Api>,

@@ -164,7 +164,7 @@ impl Sandbox {
         };
         let grants = Grants::new(self.provider.clone());
         let child = match transport {
-            Transport::Program(program) => grants.spawn(program, Some(turn))?,
+            Transport::Program(program) => grants.spawn(program, &request.toolchains, Some(turn))?,
             Transport::Websocket(framing) => grants.api(&framing.path)?.connect(framing).await?,
             Transport::Direct => grants.spawn_helper(turn)?,
         };

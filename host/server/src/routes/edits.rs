@@ -2,23 +2,19 @@
 
 use std::collections::HashSet;
 
-use axum::{
-    Json,
-    extract::State,
-    http::StatusCode,
-    response::{IntoResponse, Response},
-};
+use axum::extract::State;
 use codeybox_model::{Edit, ItemId, Refusal, item::RetryFrom, patch::Patch};
-use codeybox_store::Reply;
-use serde::Deserialize;
-use serde_json::json;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     App,
-    error::{ApiError, Result},
-    idempotency::{Mutation, reply},
+    error::{ApiError, Mismatch, Result},
+    idempotency::{Committed, Mutation},
     input::{Body, Id, clean_reason},
     records::Records,
+    wire::Record,
 };
 
 pub async fn patch(
@@ -26,20 +22,27 @@ pub async fn patch(
     Id(id): Id,
     mutation: Mutation,
     Body(patch): Body<Patch>,
-) -> Result<Response> {
+) -> Result<Committed<200, Record>> {
     let records = Records::of(&app.engine);
     let patch = mutation.apply(move |transaction| {
         let depends_on = patch.depends_on.clone();
         transaction.edit(id, |edit| Ok(edit.patch(patch, &records.config.catalog())?))?;
         depends_on.map(|names| transaction.set_dependencies(id, &names)).transpose()?;
-        reply(StatusCode::OK, &records.read(transaction, id)?)
+        records.read(transaction, id)
     });
     patch.await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct NewPrompt {
     prompt: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Revision {
+    id: ItemId,
+    prompt_revision: u32,
 }
 
 pub async fn prompt(
@@ -47,18 +50,29 @@ pub async fn prompt(
     Id(id): Id,
     mutation: Mutation,
     Body(new): Body<NewPrompt>,
-) -> Result<Response> {
+) -> Result<Committed<200, Revision>> {
     let config = app.engine.config();
     let replace = mutation.apply(move |transaction| {
         let (item, ()) = transaction.edit(id, |edit| Ok(edit.set_prompt(new.prompt, &config.catalog())?))?;
-        reply(StatusCode::OK, &json!({ "id": id, "promptRevision": item.prompt_revision }))
+        Ok(Revision { id, prompt_revision: item.prompt_revision })
     });
     replace.await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct NewPriority {
+    #[schemars(range(min = -1000, max = 1000))]
     priority: i32,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Priority {
+    id: ItemId,
+    priority: i32,
+    /// `no-op`, if it had that priority.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<&'static str>,
 }
 
 pub async fn priority(
@@ -66,38 +80,41 @@ pub async fn priority(
     Id(id): Id,
     mutation: Mutation,
     Body(new): Body<NewPriority>,
-) -> Result<Response> {
+) -> Result<Committed<200, Priority>> {
     let config = app.engine.config();
     let set = mutation.apply(move |transaction| {
-        let mut body = json!({ "id": id, "priority": new.priority });
-        if transaction.item(id)?.priority == new.priority {
-            body["status"] = "no-op".into();
-        }
+        let status = (transaction.item(id)?.priority == new.priority).then_some("no-op");
         transaction.edit(id, |edit| Ok(edit.set_priority(Some(new.priority), &config.catalog())?))?;
-        reply(StatusCode::OK, &body)
+        Ok(Priority { id, priority: new.priority, status })
     });
     set.await
 }
 
-/// For the changes that answer `{ id, state }`.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Standing {
+    id: ItemId,
+    state: codeybox_model::State,
+}
+
 async fn change(
     id: ItemId,
     mutation: Mutation,
     change: impl FnOnce(&mut Edit) -> Result<(), Refusal> + Send + 'static,
-) -> Result<Response> {
+) -> Result<Committed<200, Standing>> {
     let change = mutation.apply(move |transaction| {
         let (item, ()) = transaction.edit(id, |edit| Ok(change(edit)?))?;
-        reply(StatusCode::OK, &json!({ "id": id, "state": item.state }))
+        Ok(Standing { id, state: item.state })
     });
     change.await
 }
 
-pub async fn promote(State(app): State<App>, Id(id): Id, mutation: Mutation) -> Result<Response> {
+pub async fn promote(State(app): State<App>, Id(id): Id, mutation: Mutation) -> Result<Committed<200, Standing>> {
     let config = app.engine.config();
     change(id, mutation, move |edit| edit.set_priority(None, &config.catalog())).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Abandon {
     #[serde(default)]
@@ -109,20 +126,30 @@ pub async fn abandon(
     Id(id): Id,
     mutation: Mutation,
     Body(body): Body<Abandon>,
-) -> Result<Response> {
+) -> Result<Committed<200, Standing>> {
     engine.make_room();
     engine.check_for_late_landing(id).await?;
     change(id, mutation, move |edit| edit.abandon(body.discard_sandbox)).await.inspect(|_| engine.sweep_sandboxes())
 }
 
-pub async fn uncancel(Id(id): Id, mutation: Mutation) -> Result<Response> {
+pub async fn uncancel(Id(id): Id, mutation: Mutation) -> Result<Committed<200, Standing>> {
     change(id, mutation, Edit::uncancel).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
+#[schemars(rename = "ResumeItem")]
 pub struct Resume {
+    /// `work`, `audit` or `merge`. Default: `work`.
     from: Option<String>,
     reason: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Resuming {
+    id: ItemId,
+    from: String,
+    state: codeybox_model::State,
 }
 
 pub async fn resume(
@@ -130,7 +157,7 @@ pub async fn resume(
     Id(id): Id,
     mutation: Mutation,
     Body(body): Body<Resume>,
-) -> Result<Response> {
+) -> Result<Committed<200, Resuming>> {
     let from = match body.from.as_deref().map_or(Ok(RetryFrom::Work), RetryFrom::parse) {
         Ok(from @ (RetryFrom::Work | RetryFrom::Audit | RetryFrom::Merge)) => from,
         _ => return Err(ApiError::bad_request("from must be work, audit or merge")),
@@ -139,34 +166,32 @@ pub async fn resume(
     let resume = mutation.apply(move |transaction| {
         let (item, ()) = transaction.edit(id, |edit| Ok(edit.resume(from, reason)?))?;
         engine.require_repository(&item).map_err(Refusal::Gone)?;
-        reply(StatusCode::OK, &json!({ "id": id, "from": from.to_string(), "state": item.state }))
+        Ok(Resuming { id, from: from.to_string(), state: item.state })
     });
     resume.await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Order {
+    /// Exactly the queued items, of which there may be up to 1000.
     ids: Vec<ItemId>,
 }
 
-pub async fn reorder(State(app): State<App>, mutation: Mutation, Body(Order { ids }): Body<Order>) -> Result<Response> {
+pub async fn reorder(
+    State(app): State<App>,
+    mutation: Mutation,
+    Body(Order { ids }): Body<Order>,
+) -> Result<Committed<204, ()>> {
     let given: HashSet<_> = ids.iter().copied().collect();
     if given.len() < ids.len() {
         return Err(ApiError::bad_request("ids names an item twice"));
     }
     let queued: HashSet<_> = app.engine.store.read(|view| view.reorderable()).await?.into_iter().collect();
     if given != queued {
-        let mismatch = json!({
-            "error": "ids must be exactly the queued items",
-            "missingFromRequest": Vec::from_iter(queued.difference(&given)),
-            "unknownInRequest": Vec::from_iter(given.difference(&queued)),
-        });
-        return Ok((StatusCode::BAD_REQUEST, Json(mismatch)).into_response());
+        let missing_from_request = queued.difference(&given).copied().collect();
+        let unknown_in_request = given.difference(&queued).copied().collect();
+        return Err(ApiError::mismatch(Mismatch { missing_from_request, unknown_in_request }));
     }
     // One that starts or arrives meanwhile does no harm: only these items' own positions are shared out.
-    let reorder = mutation.apply(move |transaction| {
-        transaction.reorder(&ids)?;
-        Ok(Reply { status: StatusCode::NO_CONTENT.as_u16(), location: None, body: String::new() })
-    });
-    reorder.await
+    mutation.apply(move |transaction| transaction.reorder(&ids)).await
 }

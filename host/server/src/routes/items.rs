@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
-use axum::{Json, extract::State, http::StatusCode, response::Response};
+use axum::{Json, extract::State};
 use codeybox_model::{
     BranchName, ItemId, ProjectId, Refusal,
     item::{Awaited, RetryFrom},
     request::NewItem,
 };
-use codeybox_store::{Reply, View};
-use serde::Deserialize;
-use serde_json::json;
+use codeybox_store::View;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     App,
     error::{ApiError, Result},
-    idempotency::{Mutation, reply},
+    idempotency::{Committed, Mutation},
     input::{Body, Id, Query, clean_reason},
     records::Records,
     wire::Record,
@@ -24,21 +24,24 @@ use crate::{
 /// A cancel waits this long for the worker to let go, so that its caller usually finds the item cancelled.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
 
-pub async fn create(State(app): State<App>, mutation: Mutation, Body(request): Body<NewItem>) -> Result<Response> {
+pub async fn create(
+    State(app): State<App>,
+    mutation: Mutation,
+    Body(request): Body<NewItem>,
+) -> Result<Committed<201, Record>> {
     let records = Records::of(&app.engine);
     let project = records.config.catalog().project(&request.project_id)?.id.clone();
-    let create = mutation.apply(move |transaction| {
+    let create = mutation.apply_at(move |transaction| {
         let (id, depends_on) = (unused_id(transaction, &project)?, request.depends_on.clone());
         let item =
             transaction.create(request.accept(&records.config.catalog(), id, transaction.now())?, &depends_on)?;
-        let created = reply(StatusCode::CREATED, &records.describe(transaction, item)?)?;
-        Ok(Reply { location: Some(format!("/workitems/{id}")), ..created })
+        Ok((records.describe(transaction, item)?, Some(format!("/workitems/{id}"))))
     });
     create.await
 }
 
 /// A work branch is named after only the first digits of an id, and those do repeat in a long history.
-fn unused_id(view: &View, project: &ProjectId) -> codeybox_store::Result<ItemId> {
+pub(super) fn unused_id(view: &View, project: &ProjectId) -> codeybox_store::Result<ItemId> {
     loop {
         let id = ItemId::random();
         if view.item_on_branch(project, &BranchName::for_item(id))?.is_none() {
@@ -52,9 +55,15 @@ pub async fn show(State(app): State<App>, Id(id): Id) -> Result<Json<Record>> {
     Ok(Json(app.engine.store.read(move |view| records.read(view, id)).await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Cancel {
     reason: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cancelling {
+    id: ItemId,
 }
 
 pub async fn cancel(
@@ -62,7 +71,7 @@ pub async fn cancel(
     Id(id): Id,
     Query(Cancel { reason }): Query<Cancel>,
     mutation: Mutation,
-) -> Result<Response> {
+) -> Result<Committed<202, Cancelling>> {
     let reason = clean_reason(&engine, reason)?;
     // A task of its own, so that the worker is told even if the caller hangs up after the write.
     let cancel = tokio::spawn(async move {
@@ -72,7 +81,7 @@ pub async fn cancel(
         let response = mutation.apply(move |transaction| {
             let (item, ()) = transaction.edit(id, |edit| Ok(edit.cancel(reason)?))?;
             let _ = tell.send(item.holder.filter(|_| item.state.is_active()));
-            reply(StatusCode::ACCEPTED, &json!({ "id": id }))
+            Ok(Cancelling { id })
         });
         let response = response.await?;
         if let Ok(Some(worker)) = held_by.await {
@@ -83,9 +92,21 @@ pub async fn cancel(
     cancel.await.map_err(ApiError::internal)?
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Retry {
+    /// `planning`, `plan_review`, `plan_approved`, `work`, `rework`, `audit`, `conflict_rework`, `merge` or `upstream`.
+    /// With none, where it stopped.
     from: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Retrying {
+    id: ItemId,
+    /// As it was asked for, or `auto`.
+    from: String,
+    actual_from: String,
+    state: codeybox_model::State,
 }
 
 pub async fn retry(
@@ -93,7 +114,7 @@ pub async fn retry(
     Id(id): Id,
     mutation: Mutation,
     Body(Retry { from }): Body<Retry>,
-) -> Result<Response> {
+) -> Result<Committed<202, Retrying>> {
     let from = from.filter(|from| !from.trim().is_empty()).map(|from| RetryFrom::parse(&from)).transpose()?;
     let retry = mutation.apply(move |transaction| {
         // Or admission would only park it again.
@@ -104,10 +125,7 @@ pub async fn retry(
         let (item, actual) = transaction.edit(id, |edit| Ok(edit.retry(from)?))?;
         app.engine.require_repository(&item).map_err(Refusal::Conflict)?;
         let from = from.map_or("auto".into(), |from| from.to_string());
-        reply(
-            StatusCode::ACCEPTED,
-            &json!({ "id": id, "from": from, "actualFrom": actual.to_string(), "state": item.state }),
-        )
+        Ok(Retrying { id, from, actual_from: actual.to_string(), state: item.state })
     });
     retry.await
 }

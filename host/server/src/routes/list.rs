@@ -1,49 +1,72 @@
 //! Listing work items. The reply is streamed, so its size costs no memory.
 
 use axum::{
+    Json,
     body::Body,
     extract::State as Shared,
     http::{HeaderValue, header},
-    response::{IntoResponse, Response},
+    response::IntoResponse,
 };
 use codeybox_engine::Engine;
 use codeybox_model::{ItemId, ProjectId, State};
 use codeybox_store::{Filter, View};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
     App,
     error::{ApiError, Result},
-    input::{Id, Query},
+    input::{Id, MAX_PAGE, Query},
+    openapi::{Describe, Operation, Reply},
     records::Records,
+    wire::Record,
 };
 
-const MAX_LIMIT: u32 = 1000;
 const CHUNK_BYTES: usize = 256 << 10;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Parameters {
     #[serde(alias = "project")]
     project_id: Option<ProjectId>,
+    /// One or more, with commas between.
     state: Option<String>,
+    /// Up to 1000. Without it the whole list is streamed.
     limit: Option<u32>,
+    /// The `X-Next-Cursor` of the page before.
     cursor: Option<i64>,
+    /// Goes only with `limit`.
     id_prefix: Option<String>,
+    /// Goes only with `limit` and `projectId`.
     external_id: Option<String>,
+    /// Leaves each `prompt` empty, since one can be a megabyte.
+    #[serde(default)]
+    omit_prompt: bool,
 }
 
-pub async fn items(Shared(App { engine, .. }): Shared<App>, Query(parameters): Query<Parameters>) -> Result<Response> {
-    let Parameters { project_id, state, limit, cursor, id_prefix, external_id } = parameters;
-    if limit.is_some_and(|limit| !(1..=MAX_LIMIT).contains(&limit)) {
-        return Err(ApiError::bad_request(format!("limit must be from 1 to {MAX_LIMIT}; leave it out for all items")));
+pub struct Items;
+
+impl Describe for Items {
+    fn describe(operation: &mut Operation) {
+        Json::<Vec<Record>>::describe(operation);
+        operation.reply_header("X-Next-Cursor", "Set if `limit` left items out");
+    }
+}
+
+pub async fn items(
+    Shared(App { engine, .. }): Shared<App>,
+    Query(parameters): Query<Parameters>,
+) -> Result<Reply<Items>> {
+    let Parameters { project_id, state, limit, cursor, id_prefix, external_id, omit_prompt } = parameters;
+    if limit.is_some_and(|limit| !(1..=MAX_PAGE).contains(&limit)) {
+        return Err(ApiError::bad_request(format!("limit must be from 1 to {MAX_PAGE}; leave it out for all items")));
     }
     let states = state.iter().flat_map(|list| list.split(',')).map(|name| State::parse(name.trim()));
     let states = states.collect::<Result<_, _>>()?;
     let known = |id: ProjectId| engine.config().catalog().project(id.as_str()).map_or(id, |project| project.id.clone());
     let filter = Filter { project: project_id.map(known), states, before: cursor };
 
-    let most = limit.unwrap_or(MAX_LIMIT);
+    let most = limit.unwrap_or(MAX_PAGE);
     let (first, next) = match (id_prefix, external_id, state.is_some() || cursor.is_some()) {
         (None, None, _) => page(&engine, filter.clone(), most).await?,
         (Some(prefix), None, false) if filter.project.is_none() => {
@@ -62,14 +85,15 @@ pub async fn items(Shared(App { engine, .. }): Shared<App>, Query(parameters): Q
     };
     let cursor = next.filter(|_| limit.is_some()).map(HeaderValue::from);
     let rest = next.filter(|_| limit.is_none()).map(|before| Filter { before: Some(before), ..filter });
-    let mut response = ([(header::CONTENT_TYPE, "application/json")], stream(engine, first, rest)).into_response();
+    let mut response =
+        ([(header::CONTENT_TYPE, "application/json")], stream(engine, first, rest, omit_prompt)).into_response();
     response.headers_mut().extend(cursor.map(|cursor| (header::HeaderName::from_static("x-next-cursor"), cursor)));
-    Ok(response)
+    Ok(Reply::of(response))
 }
 
-pub async fn dependents(Shared(App { engine, .. }): Shared<App>, Id(id): Id) -> Result<Response> {
+pub async fn dependents(Shared(App { engine, .. }): Shared<App>, Id(id): Id) -> Result<Reply<Json<Vec<Record>>>> {
     let ids = engine.store.read(move |view| view.item(id).and_then(|_| view.dependents(id))).await?;
-    Ok(([(header::CONTENT_TYPE, "application/json")], stream(engine, ids, None)).into_response())
+    Ok(Reply::of(([(header::CONTENT_TYPE, "application/json")], stream(engine, ids, None, false))))
 }
 
 /// Up to `limit` ids, and the cursor after them if there are more.
@@ -81,20 +105,21 @@ async fn page(engine: &Engine, filter: Filter, limit: u32) -> codeybox_store::Re
     Ok((found.into_iter().map(|(_, id)| id).collect(), next))
 }
 
-fn stream(engine: Engine, mut ids: Vec<ItemId>, mut rest: Option<Filter>) -> Body {
+fn stream(engine: Engine, mut ids: Vec<ItemId>, mut rest: Option<Filter>, omit_prompt: bool) -> Body {
     let chunks = async_stream::try_stream! {
         let mut separator = b'[';
         loop {
             ids.reverse();
             while !ids.is_empty() {
-                let (records, mut chunk) = (Records::of(&engine), Vec::new());
+                let (mut records, mut chunk) = (Records::of(&engine), Vec::new());
+                records.omit_prompt = omit_prompt;
                 (chunk, ids) = engine.store.read(move |view| fill(&mut chunk, view, &mut ids, &records).map(|()| (chunk, ids))).await?;
                 chunk[0] = std::mem::replace(&mut separator, b',');
                 yield chunk;
             }
             let Some(filter) = rest.take() else { break };
             let next;
-            (ids, next) = page(&engine, filter.clone(), MAX_LIMIT).await?;
+            (ids, next) = page(&engine, filter.clone(), MAX_PAGE).await?;
             rest = next.map(|before| Filter { before: Some(before), ..filter });
         }
         yield if separator == b'[' { b"[]".to_vec() } else { b"]".to_vec() };

@@ -1,68 +1,42 @@
 //! Pausing and resuming the queue, a project, an agent or one instance of an agent.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use axum::{Json, extract::State, http::StatusCode, response::Response};
+use axum::{Json, extract::State};
 use chrono::Utc;
 use codeybox_model::{
-    pause::{Pause, PauseRequest, Scope, split_route},
+    ItemId, ProjectId,
+    pause::{Pause, PauseRequest, Scope},
     settings::{Project, Settings},
 };
 use codeybox_store::{Transaction, View};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     App,
     error::{ApiError, Result},
-    idempotency::{Mutation, reply},
+    idempotency::{Committed, Mutation},
     input::{Body, Target, clean_reason},
-    wire::Stamp,
+    wire::pauses::PauseState,
 };
-
-const BY: &str = "api";
-
-pub fn describe(scope: &Scope, pause: Option<&Pause>) -> Value {
-    let (paused, at, reason) =
-        (pause.is_some(), pause.map(|pause| Stamp(pause.paused_at)), pause.map(|pause| &pause.reason));
-    let mut body = match scope {
-        Scope::Queue => {
-            json!({ "state": if paused { "Paused" } else { "Running" }, "pausedAt": at, "pausedReason": reason })
-        }
-        Scope::Project(id) => json!({ "projectId": id, "paused": paused, "pausedAt": at, "pausedReason": reason }),
-        Scope::Agent(route) => json!({
-            "agent": split_route(route).0,
-            "agentInstanceId": split_route(route).1,
-            "paused": paused,
-            "pausedAt": at,
-            "pausedReason": reason,
-            "pausedBy": pause.map(|pause| &pause.paused_by),
-            "expiresAt": null,
-            "updatedAt": at,
-        }),
-    };
-    if let Some(until) = pause.and_then(|pause| pause.expires_at) {
-        body["expiresAt"] = json!(Stamp(until));
-    }
-    body
-}
 
 pub async fn pause(
     State(app): State<App>,
     Target(scope): Target,
     mutation: Mutation,
     Body(mut request): Body<PauseRequest>,
-) -> Result<Response> {
+) -> Result<Committed<200, PauseState>> {
     request.reason = clean_reason(&app.engine, request.reason)?;
     let pause = mutation.apply(move |transaction| {
-        let pause = request.accept(scope, BY, transaction.now())?;
+        let pause = request.accept(scope, transaction.actor(), transaction.now())?;
         transaction.pause(&pause)?;
-        reply(StatusCode::OK, &describe(&pause.scope, Some(&pause)))
+        Ok(PauseState::new(&pause.scope, Some(&pause)))
     });
     pause.await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Resume {
     reason: Option<String>,
 }
@@ -72,39 +46,51 @@ pub async fn resume(
     Target(scope): Target,
     mutation: Mutation,
     Body(body): Body<Resume>,
-) -> Result<Response> {
-    let reason = clean_reason(&app.engine, body.reason)?;
+) -> Result<Committed<200, PauseState>> {
+    let (reason, by) = (clean_reason(&app.engine, body.reason)?, mutation.actor.clone());
     let resume = mutation.apply(move |transaction| {
-        transaction.resume(&scope, BY, reason)?;
+        transaction.resume(&scope, &by, reason)?;
         if let Scope::Agent(route) = &scope {
             transaction.end_outages(route)?;
         }
         // An instance stays paused while its kind is.
         let pauses = transaction.pauses(transaction.now())?;
         let covering = if let Scope::Agent(route) = &scope { pauses.of_agent(route) } else { None };
-        reply(StatusCode::OK, &describe(&scope, covering))
+        Ok(PauseState::new(&scope, covering))
     });
     resume.await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Drain {
     reason: String,
+    #[schemars(range(min = 1, max = 3600))]
     timeout_seconds: u32,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Drained {
+    #[serde(flatten)]
+    queue: PauseState,
+    drained: bool,
+    currently_running: u32,
 }
 
 pub async fn drain(
     State(App { engine, closing, .. }): State<App>,
     mutation: Mutation,
     Body(body): Body<Drain>,
-) -> Result<Response> {
+) -> Result<Committed<200, Drained>> {
     if !(1..=3600).contains(&body.timeout_seconds) {
         return Err(ApiError::bad_request("timeoutSeconds must be from 1 to 3600"));
     }
     let request = PauseRequest { reason: clean_reason(&engine, Some(body.reason))?, ..PauseRequest::default() };
+    let by = mutation.actor.clone();
     let pause_for_good = move |transaction: &mut Transaction| {
-        let pause = request.accept(Scope::Queue, BY, transaction.now())?;
+        transaction.act_as(&by);
+        let pause = request.accept(Scope::Queue, &by, transaction.now())?;
         match transaction.pauses(transaction.now())?.of(&Scope::Queue) {
             Some(Pause { expires_at: None, .. }) => Ok(()),
             _ => transaction.pause(&pause),
@@ -115,55 +101,71 @@ pub async fn drain(
     closing.run_until_cancelled(tokio::time::timeout(limit, engine.no_worker_runs())).await;
     let running = engine.capacity().workers_busy;
     let answer = mutation.apply(move |transaction| {
-        let mut body = describe(&Scope::Queue, transaction.pauses(transaction.now())?.of(&Scope::Queue));
-        (body["drained"], body["currentlyRunning"]) = ((running == 0).into(), running.into());
-        reply(StatusCode::OK, &body)
+        let queue = PauseState::of(&transaction.pauses(transaction.now())?, &Scope::Queue);
+        Ok(Drained { queue, drained: running == 0, currently_running: running })
     });
     answer.await
 }
 
-pub async fn status(State(App { engine, .. }): State<App>) -> Result<Json<Value>> {
-    let status = engine
-        .clone()
-        .store
-        .read(move |view| {
-            let pauses = view.pauses(Utc::now())?;
-            let mut status = describe(&Scope::Queue, pauses.of(&Scope::Queue));
-            let settings = &engine.config().settings;
-            let gates = settings
-                .projects
-                .iter()
-                .map(|project| refactor_gate(view, settings, project))
-                .collect::<Result<Vec<_>, _>>()?;
-            status["refactorGates"] = gates.into_iter().flatten().collect();
-            let of_projects = pauses.0.iter().filter(|pause| matches!(pause.scope, Scope::Project(_)));
-            status["pausedProjects"] = of_projects.map(|pause| describe(&pause.scope, Some(pause))).collect();
-            status["configError"] = engine.config_status().error.into();
-            Ok(status)
-        })
-        .await;
-    Ok(Json(status?))
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueStatus {
+    #[serde(flatten)]
+    queue: PauseState,
+    /// How many items are in each state that has any.
+    counts: BTreeMap<String, i64>,
+    refactor_gates: Vec<RefactorGate>,
+    paused_projects: Vec<PauseState>,
+    /// Why the last edit of the config was not applied.
+    config_error: Option<String>,
 }
 
-fn refactor_gate(view: &View, settings: &Settings, project: &Project) -> codeybox_store::Result<Option<Value>> {
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct RefactorGate {
+    project_id: ProjectId,
+    /// `draining` or `locked`.
+    state: &'static str,
+    refactor_work_item_id: ItemId,
+    refactor_in_flight: u32,
+    other_in_flight: u32,
+    reason: &'static str,
+}
+
+pub async fn status(State(App { engine, .. }): State<App>) -> Result<Json<QueueStatus>> {
+    let (settings, config_error) = (engine.config().settings.clone(), engine.config_status().error);
+    let read = engine.store.read(move |view| {
+        let pauses = view.pauses(Utc::now())?;
+        let gates = settings.projects.iter().filter_map(|project| refactor_gate(view, &settings, project).transpose());
+        Ok(QueueStatus {
+            queue: PauseState::of(&pauses, &Scope::Queue),
+            counts: view.counts()?,
+            refactor_gates: gates.collect::<Result<_, _>>()?,
+            paused_projects: PauseState::all(&pauses, |scope| matches!(scope, Scope::Project(_))),
+            config_error,
+        })
+    });
+    Ok(Json(read.await?))
+}
+
+fn refactor_gate(view: &View, settings: &Settings, project: &Project) -> codeybox_store::Result<Option<RefactorGate>> {
     let load = view.load(&project.id, settings, Utc::now())?;
     let (id, state, reason) = match (load.refactor_in_flight, load.refactor_draining) {
         (Some(id), _) => (id, "locked", "a refactor is in flight"),
         (None, Some(id)) => (id, "draining", "a refactor waits for the items in flight to end"),
         (None, None) => return Ok(None),
     };
-    Ok(Some(json!({
-        "projectId": project.id,
-        "state": state,
-        "refactorWorkItemId": id,
-        "refactorInFlight": u32::from(load.refactor_in_flight.is_some()),
-        "otherInFlight": load.in_flight,
-        "reason": reason,
-    })))
+    Ok(Some(RefactorGate {
+        project_id: project.id.clone(),
+        state,
+        refactor_work_item_id: id,
+        refactor_in_flight: load.refactor_in_flight.is_some().into(),
+        other_in_flight: load.in_flight,
+        reason,
+    }))
 }
 
-pub async fn paused_agents(State(app): State<App>) -> Result<Json<Value>> {
+pub async fn paused_agents(State(app): State<App>) -> Result<Json<Vec<PauseState>>> {
     let pauses = app.engine.store.read(|view| view.pauses(Utc::now())).await?;
-    let of_agents = pauses.0.iter().filter(|pause| matches!(pause.scope, Scope::Agent(_)));
-    Ok(Json(of_agents.map(|pause| describe(&pause.scope, Some(pause))).collect()))
+    Ok(Json(PauseState::all(&pauses, |scope| matches!(scope, Scope::Agent(_)))))
 }

@@ -1,14 +1,14 @@
 //! Where a person comes in: what the auditors found, and what the agent asks.
 
-use axum::{Json, extract::State, http::StatusCode, response::Response};
+use axum::{Json, extract::State};
 use codeybox_model::{Edit, ItemId, Refusal};
-use serde::Deserialize;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     App,
     error::Result,
-    idempotency::{Mutation, reply},
+    idempotency::{Committed, Mutation},
     input::{Body, Id, clean_reason},
     wire::{Question, Report},
 };
@@ -23,10 +23,11 @@ pub async fn questions(State(app): State<App>, Id(id): Id) -> Result<Json<Vec<Qu
     Ok(Json(item.questions.into_iter().map(|question| Question::new(id, question)).collect()))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Answer {
     question_id: String,
+    /// Up to 4,000 characters.
     answer: String,
 }
 
@@ -35,13 +36,13 @@ pub async fn answer(
     Id(id): Id,
     mutation: Mutation,
     Body(body): Body<Answer>,
-) -> Result<Response> {
-    let config = app.engine.config();
-    close(id, mutation, "answered", move |edit| edit.answer(&body.question_id, body.answer, "api", &config.catalog()))
+) -> Result<Committed<200, Closed>> {
+    let (config, by) = (app.engine.config(), mutation.actor.clone());
+    close(id, mutation, "answered", move |edit| edit.answer(&body.question_id, body.answer, &by, &config.catalog()))
         .await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Dismissal {
     question_id: String,
@@ -53,9 +54,18 @@ pub async fn dismiss(
     Id(id): Id,
     mutation: Mutation,
     Body(body): Body<Dismissal>,
-) -> Result<Response> {
+) -> Result<Committed<200, Closed>> {
     let reason = clean_reason(&app.engine, body.reason)?;
     close(id, mutation, "dismissed", move |edit| edit.dismiss_question(&body.question_id, reason)).await
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Closed {
+    /// `answered`, `dismissed`, or `no-op` if the question was not open.
+    status: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    question_state: Option<&'static str>,
 }
 
 async fn close(
@@ -63,13 +73,10 @@ async fn close(
     mutation: Mutation,
     status: &'static str,
     change: impl FnOnce(&mut Edit) -> Result<Option<&'static str>, Refusal> + Send + 'static,
-) -> Result<Response> {
+) -> Result<Committed<200, Closed>> {
     let close = mutation.apply(move |transaction| {
-        let body = match transaction.edit(id, |edit| Ok(change(edit)?))?.1 {
-            None => json!({ "status": status }),
-            Some(state) => json!({ "status": "no-op", "questionState": state }),
-        };
-        reply(StatusCode::OK, &body)
+        let question_state = transaction.edit(id, |edit| Ok(change(edit)?))?.1;
+        Ok(Closed { status: question_state.map_or(status, |_| "no-op"), question_state })
     });
     close.await
 }

@@ -7,9 +7,10 @@ use codeybox_engine::{
     config::{KnownPlugin, PluginState},
 };
 use codeybox_model::manifest::{Isolation, Kind, Setting};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PluginRecord {
     pub id: String,
@@ -33,7 +34,7 @@ pub struct PluginRecord {
     pub in_use: Vec<ProviderUse>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct GrantRecord {
     /// As the config's `Grants` spells it.
     grant: String,
@@ -41,7 +42,7 @@ struct GrantRecord {
     granted: bool,
 }
 
-#[derive(Serialize, Default)]
+#[derive(Serialize, Default, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProviderUse {
     host_id: Option<String>,

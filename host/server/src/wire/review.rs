@@ -6,11 +6,12 @@ use codeybox_model::{
     item::{self, Reply},
     settings::AuditorKind,
 };
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Stamp;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     stage: Stage,
@@ -23,14 +24,14 @@ pub struct Report {
     findings: Vec<Finding>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct AuditorRun {
     name: String,
     kind: AuditorKind,
     outcome: Outcome,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Finding {
     auditor: String,
@@ -62,7 +63,7 @@ impl From<audit::Report> for Report {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Question {
     id: String,

@@ -24,11 +24,17 @@ pub struct Arguments {
     /// For an agent, the directory of recorded output [default: recorded, beside the file]
     #[arg(long, value_name = "DIR")]
     recorded: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     terms: Terms,
 }
 
-pub async fn execute(config: &ConfigFile, Arguments { plugin: name, recorded, terms }: Arguments) -> Result<ExitCode> {
+pub async fn execute(
+    config: &ConfigFile,
+    Arguments { plugin: name, recorded, json, terms }: Arguments,
+) -> Result<ExitCode> {
     terminal::start_logging("off");
     let file = (!source::is_id(&name)).then(|| Path::new(&name));
     let (plugin, approval) = match file {
@@ -60,5 +66,5 @@ pub async fn execute(config: &ConfigFile, Arguments { plugin: name, recorded, te
     let local = Local::open(config, settings).await?;
     let found = checks::of_plugin(&local.engine, &plugin.manifest().id, recorded.or(beside).as_deref()).await;
     local.close().await;
-    doctor::report(&found)
+    doctor::report(&found, json)
 }

@@ -24,6 +24,9 @@ pub struct Terms {
     /// One of the plugin's settings. A list or a map is given as JSON. May be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     set: Vec<(String, String)>,
+    /// Take a setting out of the config. May be repeated
+    #[arg(long, value_name = "KEY")]
+    unset: Vec<String>,
     /// The shared library for one of a provider's native helpers. It gets full trust. May be repeated
     #[arg(long, value_name = "NAME=FILE", value_parser = pair)]
     native: Vec<(String, String)>,
@@ -38,7 +41,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 impl Terms {
     pub fn is_empty(&self) -> bool {
-        !self.yes && self.set.is_empty() && self.native.is_empty()
+        !self.yes && self.set.is_empty() && self.unset.is_empty() && self.native.is_empty()
     }
 
     /// `--set`, held to the manifest.
@@ -54,7 +57,8 @@ impl Terms {
                 .map_err(|error| anyhow!(error))?;
             Ok((vec!["Config".into(), declared.map_or(key, |(name, _)| name).clone()], value))
         };
-        self.set.iter().map(read).collect()
+        let unset = self.unset.iter().map(|key| Ok((vec!["Config".into(), key.clone()], Value::Null)));
+        unset.chain(self.set.iter().map(read)).collect()
     }
 
     /// The libraries that `--native` names, or else those that were pinned before, each as it is now.
@@ -82,7 +86,9 @@ impl Terms {
         let approval = self.pins_with(plugin, &helpers)?;
         let pinned = before.sha256.is_some().then_some(&before.grants[..]);
         let libraries = helpers.iter().map(|(name, NativeHelper { path, sha256 })| {
-            format!("Its native helper '{name}' is {}, with the SHA-256 {sha256}.\n", path.display())
+            let has_changed = named(&before.native_helpers, name).is_some_and(|(_, pinned)| pinned.sha256 != *sha256);
+            let mark = if has_changed { "CHANGED: " } else { "" };
+            format!("{mark}Its native helper '{name}' is {}, with the SHA-256 {sha256}.\n", path.display())
         });
         terminal::prompt(&format!(
             "{}\n{}{}",

@@ -11,25 +11,17 @@ use anyhow::{Context, Result, anyhow, ensure};
 use codeybox_engine::config::{Config, KnownPlugin, PluginState};
 use codeybox_model::{
     manifest::{Isolation, Kind, Manifest},
-    settings::{PluginEntry, Settings, layers, named},
+    settings::{PluginEntry, Settings, named},
 };
 use codeybox_runtime::Plugin;
-use etcetera::base_strategy::{BaseStrategy, Xdg};
+
 use serde_json::Value;
 
 use super::{
     consent::{Approval, Terms},
     source,
 };
-use crate::{
-    config_editor::Editor,
-    local::Local,
-    sources::{CONFIG_NAME, ConfigFile, user_directory},
-    terminal,
-};
-
-/// Beside the config.
-const DIRECTORY: &str = "codeybox-plugins";
+use crate::{config_editor::Editor, local::Local, sources::ConfigFile, terminal};
 
 #[derive(clap::Args)]
 pub struct Install {
@@ -74,10 +66,11 @@ pub async fn install(file: ConfigFile, Install { source, sha256, terms }: Instal
     verify(&plugin).await?;
 
     // Named by its content, so that an upgrade never touches a file that the config still pins.
-    let relative = format!("{DIRECTORY}/{id}-{version}-{}.wasm", &found[..12]);
-    let path = target.directory().join(&relative);
+    let path = target.store().join(format!("{id}-{version}-{}.wasm", &found[..12]));
     store(&path, plugin.bytes()).with_context(|| format!("cannot write {}", path.display()))?;
-    changes.insert(0, (vec!["Path".into()], relative.into()));
+    // A config that is a link can be opened from two directories.
+    let written = path.strip_prefix(target.directory()).ok().filter(|_| !target.path.is_symlink()).unwrap_or(&path);
+    changes.insert(0, (vec!["Path".into()], written.to_string_lossy().into()));
     let saved = target.change(id, changes);
     let is_same_file = before.path.as_ref() == Some(&path);
     let unused = if saved.is_ok() { before.path.as_ref() } else { Some(&path) };
@@ -86,12 +79,13 @@ pub async fn install(file: ConfigFile, Install { source, sha256, terms }: Instal
 
     let next = match &manifest.kind {
         _ if !before.enabled => format!("It is still disabled; run `codeybox plugin enable {id}`."),
-        _ if before.path.is_some() => "Running work finishes on the version that it started with.".into(),
+
         Kind::Agent(_) if !manifest.is_satisfied_by(&Target::read(&target.path)?.entry(id).config) => {
             format!(
                 "It needs settings; see `codeybox plugin inspect {id}`, and then `plugin enable {id} --set KEY=VALUE`."
             )
         }
+        _ if before.path.is_some() => "Running work finishes on the version that it started with.".into(),
         Kind::Agent(_) => format!("Use it with `codeybox queue add --agent {id}`, or as a project's Agent."),
         Kind::Provider(needs) if needs.isolation == Isolation::None => {
             format!("To use it, set SandboxProvider to \"{id}\" and DangerouslyAllowProcessSandbox to true.")
@@ -117,7 +111,7 @@ pub async fn enable(file: ConfigFile, Enable { id, terms }: Enable) -> Result<()
         changes = terms.approve(&plugin, &entry, &format!("Approve {id} as it is now?"))?;
         verify(&plugin).await?;
     }
-    changes.push((vec!["Enabled".into()], Value::Null));
+    changes.extend((!target.entry(&id).enabled).then(|| (vec!["Enabled".into()], true.into())));
     target.change(&id, changes)?;
     Ok(terminal::line(&format!("{id} is enabled."))?)
 }
@@ -134,15 +128,22 @@ pub fn remove(file: ConfigFile, Named { id }: Named) -> Result<()> {
     let KnownPlugin { id, entry, .. } = target.known(&id)?;
     let path =
         entry.path.with_context(|| format!("{id} is bundled; turn it off with `codeybox plugin disable {id}`"))?;
-    target.change(&id, vec![(Vec::new(), Value::Null)])?;
+    let is_also_bundled = source::known(&Settings::default())?.get(&id).is_ok();
+    let (keys, now) = match is_also_bundled {
+        true => (
+            ["Path", "Sha256", "Grants", "NativeHelpers"].map(|key| vec![key.into()]).into(),
+            " The bundled plugin takes its place.",
+        ),
+        false => (vec![Vec::new()], " Items that still need it wait."),
+    };
+    target.change(&id, keys.into_iter().map(|keys| (keys, Value::Null)).collect())?;
     target.delete_if_ours(&path);
-    Ok(terminal::line(&format!("{id} is removed."))?)
+    Ok(terminal::line(&format!("{id} is removed.{now}"))?)
 }
 
 impl Target {
     fn open(file: ConfigFile) -> Result<Self> {
-        let usual = || anyhow::Ok(user_directory(Xdg::config_dir)?.join(CONFIG_NAME));
-        Self::read(&std::path::absolute(file.path.map_or_else(usual, Ok)?)?)
+        Self::read(&file.path_to_edit()?)
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -166,33 +167,26 @@ impl Target {
 
     /// Saves the changes to a plugin's entry, unless the service would not take them.
     fn change(&self, id: &str, changes: Approval) -> Result<()> {
-        let (is_new, editor) = (!self.path.exists(), Editor::open(&self.path)?);
+        let editor = Editor::open(&self.path)?;
         for (keys, value) in &changes {
             editor.set(&Vec::from_iter(["Plugins", id].into_iter().chain(keys.iter().map(String::as_str))), value);
         }
-        let check = || {
-            let tree = layers::from_file(&editor.text()).map_err(|error| anyhow!(error))?;
-            let settings = ConfigFile { path: Some(self.path.clone()) }.settings_of(tree, |_| {})?;
-            let plugins =
-                Config::check_plugins(&settings, codeybox_bundled::PLUGINS).map_err(|error| anyhow!(error))?;
+        editor.save_if(|settings| {
+            let plugins = Config::check_plugins(settings, codeybox_bundled::PLUGINS).map_err(|error| anyhow!(error))?;
             match plugins.get(id).map(|known| &known.state) {
                 Ok(PluginState::Refused(why)) => Err(anyhow!("{why}")),
                 _ => Ok(()),
             }
-        };
-        check().context("nothing was changed, because the config would then be wrong")?;
-        editor.save()?;
-        if is_new {
-            terminal::remark(&format!(
-                "{} is new, so a service that runs without it needs a restart",
-                self.path.display()
-            ));
-        }
-        Ok(())
+        })
+    }
+
+    /// Named after the config, so that no other config's files are ever deleted.
+    fn store(&self) -> PathBuf {
+        self.path.with_file_name(format!("{}-plugins", self.path.file_stem().unwrap_or_default().display()))
     }
 
     fn delete_if_ours(&self, file: &Path) {
-        if file.parent() == Some(&self.directory().join(DIRECTORY)) {
+        if file.parent() == Some(&self.store()) {
             let _ = fs::remove_file(file);
         }
     }

@@ -72,6 +72,15 @@ pub struct Arguments {
     /// surgical, moderate or refactor [default: the project's]
     #[arg(long, value_name = "SCOPE")]
     change_scope: Option<String>,
+    /// For one turn of the agent [default: the project's]
+    #[arg(long, value_name = "N")]
+    work_timeout_minutes: Option<i64>,
+    /// For merging [default: 60]
+    #[arg(long, value_name = "N")]
+    merge_timeout_minutes: Option<i64>,
+    /// The most rounds of audit [default: the project's]
+    #[arg(long, value_name = "N")]
+    audit_max_iterations: Option<u32>,
     /// Follow the item until it ends, as `queue watch` does
     #[arg(long)]
     watch: bool,
@@ -101,6 +110,9 @@ pub async fn execute(client: &Client, arguments: Arguments, format: Format) -> R
         depends_on: client.expand_ids(arguments.depends_on).await?,
         external_id: arguments.external_id,
         is_refactor: arguments.refactor,
+        work_timeout_minutes: arguments.work_timeout_minutes,
+        merge_timeout_minutes: arguments.merge_timeout_minutes,
+        audit_max_iterations: arguments.audit_max_iterations,
         required_capabilities: arguments.capability,
         auditor_profile: arguments.auditor_profile,
         knobs: lenient::read(&knobs, "knobs").map_err(anyhow::Error::msg)?,

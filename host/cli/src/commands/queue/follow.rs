@@ -1,40 +1,22 @@
 //! `codeybox queue watch` and `codeybox queue logs`. Both carry on through a restart of the service.
 
-use std::{
-    process::ExitCode,
-    time::{Duration, Instant},
-};
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, Result};
 use codeybox_model::State;
-use eventsource_stream::Eventsource;
-use futures_util::StreamExt;
-use reqwest::{RequestBuilder, Response};
+
 use serde_json::{Value, json};
 
 use super::view;
 use crate::{
-    client::{Client, Format, Unreachable, text},
+    client::{Client, Format, text},
     terminal,
 };
 
 const POLL: Duration = Duration::from_millis(250);
-const RESTART_PATIENCE: Duration = Duration::from_secs(120);
-
-async fn patiently(client: &Client, request: impl Fn() -> RequestBuilder) -> Result<Response> {
-    let began = Instant::now();
-    loop {
-        match client.send(request()).await {
-            Err(error) if error.is::<Unreachable>() && began.elapsed() < RESTART_PATIENCE => {
-                tokio::time::sleep(POLL).await
-            }
-            other => return other,
-        }
-    }
-}
 
 async fn current(client: &Client, path: &str) -> Result<(Value, State)> {
-    let item: Value = patiently(client, || client.get(path)).await?.json().await?;
+    let item: Value = client.send_patiently(client.get(path)).await?.json().await?;
     let state = State::parse(text(&item["state"]))?;
     Ok((item, state))
 }
@@ -43,15 +25,8 @@ pub async fn watch(client: &Client, path: &str, format: Format) -> Result<ExitCo
     client.send(client.get(path)).await?;
     let mut last = String::from("0");
     loop {
-        let response =
-            patiently(client, || client.get(&format!("{path}/events")).header("last-event-id", &last)).await?;
-        let mut events = response.bytes_stream().eventsource();
-        while let Some(Ok(event)) = events.next().await {
-            let envelope: Value =
-                serde_json::from_str(&event.data).context("the service sent an event that is not JSON")?;
-            format.print(&envelope, "", &view::event(&envelope).unwrap_or_default())?;
-            last = event.id;
-        }
+        let print = |envelope: &Value| format.print(envelope, "", &view::event(envelope).unwrap_or_default());
+        client.read_events(client.get(&format!("{path}/events")), &mut last, print).await?;
         let (item, state) = current(client, path).await?;
         if state.is_terminal() {
             if !format.json {
@@ -67,7 +42,7 @@ pub async fn logs(client: &Client, path: &str, follow: bool, format: Format) -> 
     client.send(client.get(path)).await?;
     let (mut offset, mut last_round) = (String::from("0"), !follow);
     loop {
-        let response = patiently(client, || client.get(&format!("{path}/log")).query(&[("offset", &offset)])).await?;
+        let response = client.send_patiently(client.get(&format!("{path}/log")).query(&[("offset", &offset)])).await?;
         offset = response.headers().get("x-next-offset").context("the reply has no offset")?.to_str()?.into();
         match response.text().await? {
             piece if format.json && !piece.is_empty() => terminal::line(&terminal::json(&json!({ "text": piece })))?,

@@ -45,6 +45,12 @@ enum Command {
         /// How many, up to 1000
         #[arg(long, default_value_t = 50)]
         limit: u32,
+        /// All of them, however many
+        #[arg(long, conflicts_with = "limit")]
+        all: bool,
+        /// Only those with this external id
+        #[arg(long, value_name = "NAME", conflicts_with = "state")]
+        external_id: Option<String>,
     },
     /// Show one work item
     Show { id: String },
@@ -86,6 +92,19 @@ enum Command {
     Control(control::Command),
 }
 
+impl Command {
+    fn changes_something(&self) -> bool {
+        match self {
+            Self::Add(_) | Self::Cancel { .. } | Self::Retry { .. } | Self::Edit(_) => true,
+            Self::Review(command) => {
+                matches!(command, review::Command::Answer { .. } | review::Command::DismissQuestion { .. })
+            }
+            Self::Control(command) => !matches!(command, control::Command::Status),
+            _ => false,
+        }
+    }
+}
+
 fn print_items(items: &Value, format: Format) -> Result<()> {
     format.print(
         items,
@@ -95,7 +114,9 @@ fn print_items(items: &Value, format: Format) -> Result<()> {
 }
 
 pub async fn execute(Arguments { command, connection, format }: Arguments) -> Result<ExitCode> {
-    let client = &connection.open()?;
+    let mut client = connection.open()?;
+    client.is_changing = command.changes_something();
+    let client = &client;
     match command {
         Command::Add(arguments) => return add::execute(client, *arguments, format).await,
         Command::Review(command) => return review::execute(client, command, format).await,
@@ -108,13 +129,20 @@ pub async fn execute(Arguments { command, connection, format }: Arguments) -> Re
         )?,
         Command::Watch { id } => return follow::watch(client, &client.item_path(&id).await?, format).await,
         Command::Logs { id, follow } => follow::logs(client, &client.item_path(&id).await?, follow, format).await?,
-        Command::Ls { project, state, limit } => {
-            let query = [("projectId", project), ("state", state), ("limit", Some(limit.to_string()))];
+        Command::Ls { project, state, limit, all, external_id } => {
+            let (limit, omit) = ((!all).then(|| limit.to_string()), Some((!format.json).to_string()));
+            let query = [
+                ("projectId", project),
+                ("state", state),
+                ("limit", limit),
+                ("externalId", external_id),
+                ("omitPrompt", omit),
+            ];
             let response = client.send(client.get("/workitems").query(&query)).await?;
             let more = response.headers().contains_key("x-next-cursor");
             print_items(&response.json().await?, format)?;
             if more {
-                terminal::remark("there are older items; raise --limit, or filter with --state");
+                terminal::remark("there are older items; give --all, or filter with --state");
             }
         }
         Command::Show { id } => {

@@ -1,4 +1,4 @@
-//! Who may call: holders of the key, and no web page of another site.
+//! Keeping other sites' pages out, and what agents wrote from becoming a page.
 
 use axum::{
     extract::{Request, State},
@@ -7,7 +7,7 @@ use axum::{
     response::Response,
 };
 use codeybox_model::settings::Settings;
-use subtle::ConstantTimeEq;
+
 use url::{Host, Url};
 
 use crate::{
@@ -15,15 +15,9 @@ use crate::{
     error::{ApiError, Result},
 };
 
-pub async fn require_key(State(app): State<App>, request: Request, next: Next) -> Result<Response> {
-    let value = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let shown = value.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer")).map_or("", |(_, key)| key.trim());
-    if !bool::from(shown.as_bytes().ct_eq(app.api_key.expose().as_bytes())) {
-        let hint = "send `Authorization: Bearer KEY`, with CODEYBOX_API_KEY or the file api-key in the state directory";
-        return Err(ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized").hint(hint));
-    }
-    Ok(next.run(request).await)
-}
+/// The dashboard needs its own scripts, styles and API, and nothing else. With trusted types, no text can become markup.
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
 /// A foreign `Origin` is another site's page. A foreign `Host` is one whose name was pointed at us.
 pub async fn refuse_foreign_pages(State(app): State<App>, request: Request, next: Next) -> Result<Response> {
@@ -35,8 +29,13 @@ pub async fn refuse_foreign_pages(State(app): State<App>, request: Request, next
         return Err(refusal.hint("to reach the service under another name, set PublicUrl"));
     }
     let mut response = next.run(request).await;
-    // Replies hold what agents wrote, which no browser may take for a page.
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    let protections = [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response.headers_mut().extend(protections.map(|(name, value)| (name, HeaderValue::from_static(value))));
     Ok(response)
 }
 
