@@ -69,6 +69,16 @@ export function post(path, values = {}, body = {}, headers = {}) {
 }
 
 /**
+ * The id that starts with `name`, if only one does. Any other name is for the service to judge.
+ * @param {string} name
+ */
+export async function wholeId(name) {
+  if (!/^[\da-f]{8,31}$/i.test(name)) return name;
+  const [first, second] = await get("/workitems", { idPrefix: name, limit: 2, omitPrompt: "true" });
+  return first && !second ? first.id : name;
+}
+
+/**
  * Follows the event stream until `signal` ends that. The events themselves are not read: a page loads itself again.
  * @param {AbortSignal} signal
  * @param {(isLive: boolean) => void} notify Called on each event, and when the connection comes or goes.

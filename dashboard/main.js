@@ -101,11 +101,13 @@ function show(content) {
   const path = user ? main.dataset.path : "login";
   const isNew = main.dataset.shown !== path;
   main.dataset.shown = path;
+  const hadFocus = main.contains(document.activeElement);
   if (isNew) main.replaceChildren();
   patch(main, content);
   document.title = `${main.querySelector("h1")?.textContent} · CodeyBox`;
-  if (isNew) {
-    scrollTo(0, 0);
+  if (isNew) scrollTo(0, 0);
+  // What had the focus may be gone, as a button that has done its job.
+  if (isNew || (hadFocus && !main.contains(document.activeElement))) {
     /** @type {HTMLElement} */ (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
   }
 }

@@ -126,7 +126,9 @@ CREATE TABLE webhook_endpoints (
     name         TEXT PRIMARY KEY,
     done_through BIGINT NOT NULL,
     -- How many rows of webhook_failures are its.
-    failed       BIGINT NOT NULL
+    failed       BIGINT NOT NULL,
+    -- When it was first missing from the config.
+    absent_since BIGINT
 );
 
 CREATE TABLE webhook_failures (

@@ -66,3 +66,37 @@ fn a_damaged_backup_restores_nothing() {
     with_config(&world, &["restore", "copy"]).ok();
     assert_eq!(each(&world.serve().get("/workitems"), &["state"]), ["Done"]);
 }
+
+#[test]
+fn a_backup_has_the_repositories_wherever_they_are_or_it_fails() {
+    let mut world = World::new();
+    world.project()["Upstream"].take();
+    world.config["GitRootDirectory"] = "git".into();
+    world.serve().lands("do: touch file");
+    world.sh("mv git/app.git bigger-disk; ln -s ../bigger-disk git/app.git");
+    with_config(&world, &["backup", "copy"]).ok();
+    assert_contains(world.sh("git -C copy/repos/app.git ls-tree --name-only main"), "file");
+
+    world.config["GitRootDirectory"].take();
+    assert_contains(with_config(&world, &["backup", "second"]).fails(), "project app has work, but there is no");
+    assert!(!world.path("second").exists());
+}
+
+#[test]
+fn a_restore_refuses_the_log_of_a_killed_service_and_a_follower_goes_on_after_it() {
+    let world = World::new();
+    let service = world.serve();
+    with_config(&world, &["backup", "copy"]).ok();
+    service.lands("do: touch file");
+    let last = service.get("/events?limit=1")[0]["sequence"].clone();
+    drop(service);
+    world.sh("mv state/state.db state/repos .");
+    assert_contains(with_config(&world, &["restore", "copy"]).fails(), "state.db-wal exists");
+
+    world.sh("mv state old");
+    with_config(&world, &["restore", "copy"]).ok();
+    let service = world.serve();
+    let mut followed = service.stream(&format!("/workitems/events?lastEventId={last}"));
+    service.post("/queue/resume", json!({}));
+    assert_eq!(followed.next().unwrap()["eventType"], "queue.resumed");
+}

@@ -93,6 +93,15 @@ fn run_and_init_find_setup_from_the_lockfiles() {
 }
 
 #[test]
+fn before_there_is_a_project_doctor_is_content_with_one_agent_that_works() {
+    let mut world = World::new();
+    world.env.insert("ANTHROPIC_API_KEY", "dummy-key-of-no-account".into());
+    assert_contains(world.codeybox(&["doctor"]).fails(), "problem agent claude");
+    world.write_script("bin/claude", "true");
+    assert_contains(world.codeybox(&["doctor"]).ok(), "warning agent opencode");
+}
+
+#[test]
 fn doctor_names_each_problem_with_its_fix() {
     let mut world = World::new();
     world.gate("tests", "true");

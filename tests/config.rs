@@ -30,7 +30,6 @@ fn a_mistake_stops_start_up_with_its_cause_and_its_fix() {
         (r#"{"Projects": []}"#.into(), "settings go inside { \"CodeyBox\""),
         (r#"{"CodeyBox": {"DangerouslyDisableAuth": true}}"#.into(), "'DangerouslyDisableAuth' is not supported"),
         (r#"{"CodeyBox": {"SandboxProvider": "docker"}}"#.into(), "use one of bubblewrap, incus, multipass, process"),
-        (r#"{"CodeyBox": {"Plugins": {"bubblewrap": {"Enabled": false}}}}"#.into(), "no enabled provider 'bubblewrap'"),
         (r#"{"CodeyBox": {"Agents": {"x": {"Plugin": "command"}}}}"#.into(), "Agents.x.Config.Argv is missing"),
         (project(r#""Agent": "cluade""#).into(), "there is no agent 'cluade'; use one of claude"),
         (

@@ -82,7 +82,8 @@ fn a_paused_project_holds_up_no_other() {
     service.all_land(&[service.add_named("other", json!({ "projectId": "other" }))]);
     assert_contains(&service.item(&held)["waitingFor"], "project app to be resumed");
     assert_contains(service.cli(&world, &["queue", "status"]).ok(), "Project app is paused");
-    let resumed = json!({ "projectId": "app", "paused": false, "pausedAt": null, "pausedReason": null });
+    let resumed = json!({ "projectId": "app", "paused": false, "pausedAt": null, "pausedReason": null,
+        "pausedBy": null, "expiresAt": null });
     assert_eq!(service.post("/projects/app/queue/resume", json!({})), (200, resumed));
     service.all_land(&[held]);
     assert_eq!(service.all_events("project.queue_paused,project.queue_resumed").take(2).count(), 2);

@@ -86,11 +86,13 @@ fn a_failed_delivery_is_tried_on_schedule_kept_and_sent_again_under_its_id() {
     assert_contains(service.get_text("/metrics"), "codeybox_webhook_failed{endpoint=\"hook\"} 2.0");
 
     world.write("hook.status", "200");
-    cli(&["webhooks", "resend", "hook", delivery_id(&tries[3])]);
+    cli(&["webhooks", "resend", "hook", &delivery_id(&tries[3])[..8]]);
     let again = &await_count(&world, "hook", 7)[6];
     assert_eq!((delivery_id(again), &again["body"]), (delivery_id(&tries[3]), &tries[3]["body"]));
     cli(&["webhooks", "resend", "HOOK"]);
-    eventually("no failure to be left", || (service.get("/endpoints")[0]["failed"] == 0).then_some(()));
+    eventually("nothing to be left", || {
+        (each(&service.get("/endpoints"), &["backlog", "failed"]) == ["0 0"]).then_some(())
+    });
     assert_eq!((received(&world, "hook").len(), service.get("/endpoints/hook/failures")), (8, json!([])));
     assert_contains(
         service.cli(&world, &["webhooks", "resend", "hook", delivery_id(again)]).fails(),
@@ -120,6 +122,28 @@ fn a_crash_skips_nothing_even_past_retention_and_a_repeat_has_the_same_id() {
     let names = Vec::from_iter(all.iter().map(|delivery| text(&delivery["body"]["eventType"])));
     assert_eq!(names[..3], ["work_item.working", "work_item.working", "work_item.recovered"]);
     assert_eq!((delivery_id(&all[0]), &all[0]["body"]), (delivery_id(&all[1]), &all[1]["body"]));
+}
+
+#[test]
+fn a_start_with_the_wrong_config_loses_no_delivery() {
+    let mut world = World::new();
+    let _server = endpoint(&mut world, "hook", json!({ "EventFilter": ["queue.paused"], "MaxAttempts": 1 }));
+    world.write("hook.status", "500");
+    let service = world.serve();
+    service.post("/queue/pause", json!({ "reason": "failed" }));
+    eventually("the failure", || (service.get("/endpoints")[0]["failed"] == 1).then_some(()));
+    drop(service);
+
+    let webhooks = world.config["Webhooks"].take();
+    let service = world.serve();
+    service.await_log("the config no longer has this endpoint");
+    service.post("/queue/pause", json!({ "reason": "meanwhile" }));
+    world.write("hook.status", "200");
+    world.config["Webhooks"] = webhooks;
+    service.reload(&world);
+    assert_eq!(await_count(&world, "hook", 2)[1]["body"]["details"]["reason"], "meanwhile");
+    assert_eq!(service.get("/endpoints")[0]["failed"], 1);
+    assert!(!service.log().contains("[] → (unset)"));
 }
 
 #[test]

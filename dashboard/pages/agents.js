@@ -28,7 +28,8 @@ async function load() {
     "Action.number.unlabelled": (probe) => action(probe, pausedAgents),
   });
   const none = empty("No agent is set up", "Give the service a credential; ", code("codeybox doctor"), " says which.");
-  return [heading("Agents and quota"), h("section.card.flush", {}, probes.length > 0 ? agents : none)];
+  const hint = h("p.muted", {}, "Whether each one's program is installed is for ", code("codeybox doctor"), " to say.");
+  return [heading("Agents and quota"), h("section.card.flush", {}, probes.length > 0 ? agents : none), hint];
 }
 
 /** @param {Schemas["Probe"]} probe */

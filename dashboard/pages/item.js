@@ -1,4 +1,4 @@
-import { get, post, request } from "../api.js";
+import { get, post, request, wholeId } from "../api.js";
 import { h } from "../dom.js";
 import { GROUP_OF, cost, count, moment, plain, route, words } from "../format.js";
 import { askWhy, button, card, code, facts, heading, itemLink, statePill } from "../widgets.js";
@@ -28,13 +28,15 @@ const loadDetails = (id) =>
  * @returns {import("../widgets.js").Page}
  */
 export function open(id) {
-  const activity = new Activity(id);
+  /** @type {Activity | undefined} */
+  let activity;
   /** @type {{updatedAt: string, parts: Awaited<ReturnType<typeof loadDetails>>} | undefined} */
   let details;
   let isMoving = false;
 
   async function load() {
-    const item = await get("/workitems/{id}", { id });
+    const item = await get("/workitems/{id}", { id: await wholeId(id) });
+    activity ??= new Activity(item.id);
     if (details?.updatedAt !== item.updatedAt)
       details = { updatedAt: item.updatedAt, parts: await loadDetails(item.id) };
     const [events, reports, asked, costs, diff] = details.parts;

@@ -1,4 +1,4 @@
-import { get, post } from "../api.js";
+import { get, post, wholeId } from "../api.js";
 import { h } from "../dom.js";
 import { route } from "../format.js";
 import { field, form, heading, select } from "../widgets.js";
@@ -23,7 +23,12 @@ export function open() {
       priority: priority ? Number(priority) : null,
       baseBranch: baseBranch || null,
       knobs: { plan: plan ? "on" : null },
-      dependsOn: dependsOn.split(/[\s,]+/).filter(Boolean),
+      dependsOn: await Promise.all(
+        dependsOn
+          .split(/[\s,]+/)
+          .filter(Boolean)
+          .map(wholeId),
+      ),
     };
     if (lastBody !== JSON.stringify(body)) [lastBody, version] = [JSON.stringify(body), version + 1];
     const response = await post("/workitems", {}, body, { "idempotency-key": `${visit}-${version}` });
@@ -49,7 +54,7 @@ export function open() {
           "Higher goes first.",
         ),
         field("Base branch", h("input", { name: "baseBranch" }), "Default: the project's."),
-        field("Depends on", h("input", { name: "dependsOn" }), "Whole ids, or external ids."),
+        field("Depends on", h("input", { name: "dependsOn" }), "Ids, or external ids."),
       ),
       h("label.check", {}, h("input", { name: "plan", type: "checkbox" }), "Have a plan written and reviewed first"),
     );

@@ -79,6 +79,8 @@ await withBrowser(async (openPage) => {
   assert.equal(await page.locator("main img, main b").count(), 0);
   assert.ok(!(await page.locator(".log").innerText()).includes("[31m"));
   assert.equal(await page.title(), `${MARKUP} · CodeyBox`);
+  await page.goto(page.url().replace(/(items\/.{8}).*/, "$1"));
+  await shows("+neat", ".diff .added");
 
   // The pause dialog needs a reason, and Escape leaves it.
   await press("Queue", "link");
@@ -90,6 +92,7 @@ await withBrowser(async (openPage) => {
   await page.keyboard.press("Enter");
   await type("Deploying");
   await shows(/QUEUE PAUSED — reason: Deploying — paused at /, ".banner");
+  await page.locator("main:focus-within").waitFor();
   assert.equal(
     await page.locator(".banner").evaluate((it) => getComputedStyle(it).backgroundColor),
     "rgb(193, 39, 47)",

@@ -34,8 +34,12 @@ export function questions({ id, state }, asked) {
 
 /** @param {Schemas["Report"][]} reports Oldest first. */
 export function findings(reports) {
+  let [attempt, lastRound] = [1, 0];
   const rounds = reports.map(({ stage, iteration, passed, createdAt, auditors, findings }, index) => {
-    const name = stage === "work" ? `Round ${iteration}` : `${words(stage)} check`;
+    // A retry counts its rounds from the start.
+    if (stage === "work") [attempt, lastRound] = [attempt + Number(iteration <= lastRound), iteration];
+    const what = stage === "work" ? `Round ${iteration}` : `${words(stage)} check`;
+    const name = attempt > 1 ? `${what}, attempt ${attempt}` : what;
     const verdict = passed ? pill("done", "Passed") : pill("failed", "Failed");
     const ran = auditors.map(({ name, outcome }) =>
       h(`span.dot.${TONES[outcome]}`, {}, `${name}: ${words(outcome).toLowerCase()}`),

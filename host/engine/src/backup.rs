@@ -3,20 +3,24 @@
 
 use std::{
     error::Error,
+    ffi::OsString,
     fs::{self, File},
     io,
     os::unix::fs::PermissionsExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use codeybox_model::{
     pause::{Pause, Scope},
     settings::Settings,
 };
-use codeybox_store::{Store, copy_database};
+use codeybox_store::{Store, copy_database, project_with_work};
 use walkdir::WalkDir;
 
-use crate::installation::{Installation, Layout};
+use crate::{
+    installation::{Installation, Layout},
+    project::repository_in,
+};
 
 pub const KEY_FILE: &str = "api-key";
 
@@ -44,6 +48,13 @@ pub fn back_up(state: &Path, settings: &Settings, target: &Path) -> Result<(), S
         // The database first. A commit is stored before any record names it, so the repositories then have them all.
         copy_database(&from.database, &to.database)?;
         copy_files(&from, &to)?;
+        if let Some(project) = project_with_work(&to.database, |id| !repository_in(&to.repositories, id).is_dir())? {
+            Err(format!(
+                "project {project} has work, but there is no {}. Give the --config that the service runs with, or if \
+                 you deleted that repository on purpose, make an empty directory in its place",
+                repository_in(&from.repositories, &project).display()
+            ))?;
+        }
         fs::rename(draft.path(), &target)?;
         Ok(File::open(parent)?.sync_all()?)
     };
@@ -56,8 +67,14 @@ pub async fn restore(backup: &Path, state: &Path, settings: &Settings) -> Result
     if !from.database.is_file() {
         return Err(format!("{} is not a backup: it has no state.db", backup.display()));
     }
-    if fs::metadata(&to.database).is_ok_and(|found| found.len() > 0) {
-        return Err(format!("{} exists; stop the service, and move its state away first", to.database.display()));
+    // SQLite would apply a log that was left behind to the restored file, and ruin it.
+    let log = PathBuf::from(OsString::from_iter([to.database.as_os_str(), "-wal".as_ref()]));
+    if let Some(old) = [&to.database, &log].into_iter().find(|file| file.metadata().is_ok_and(|it| it.len() > 0)) {
+        let (old, state) = (old.display(), state.display());
+        return Err(format!(
+            "{old} exists; stop the service, and move its state away first: all of {state}, and with the database the \
+             files beside it that end in -wal and -shm"
+        ));
     }
     let _installation = Installation::lock(state, settings).await?;
     if fs::read_dir(&to.repositories).into_iter().flatten().flatten().any(|entry| entry.path().is_dir()) {
@@ -93,6 +110,7 @@ fn is_inside(path: &Path, directory: &Path) -> bool {
 }
 
 fn copy_files(from: &Layout, to: &Layout) -> io::Result<()> {
+    fs::create_dir_all(&to.repositories)?;
     copy_tree(&from.repositories, &to.repositories)?;
     copy_tree(&from.logs, &to.logs)?;
     copy_tree(&from.directory.join(KEY_FILE), &to.directory.join(KEY_FILE))?;
@@ -102,7 +120,7 @@ fn copy_files(from: &Layout, to: &Layout) -> io::Result<()> {
 /// What goes missing meanwhile was a temporary file, or a ref or a log that was deleted.
 fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
     // Refs before objects, so that no ref is copied without what it points at. Nothing ever deletes an object.
-    let walk = WalkDir::new(from).sort_by_key(|entry| entry.file_name() == "objects").into_iter();
+    let walk = WalkDir::new(from).follow_links(true).sort_by_key(|entry| entry.file_name() == "objects").into_iter();
     let is_lock = |entry: &walkdir::DirEntry| {
         entry.file_type().is_file() && entry.file_name().as_encoded_bytes().ends_with(b".lock")
     };
@@ -113,7 +131,11 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
             } else {
                 to.join(entry.path().strip_prefix(from).map_err(io::Error::other)?)
             };
-            if entry.path().is_dir() { fs::create_dir_all(target) } else { fs::copy(entry.path(), target).map(drop) }
+            if entry.file_type().is_dir() {
+                fs::create_dir_all(target)
+            } else {
+                fs::copy(entry.path(), target).map(drop)
+            }
         };
         match entry.map_err(io::Error::from).and_then(copy) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),

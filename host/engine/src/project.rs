@@ -38,6 +38,10 @@ pub struct Repositories {
     host_author: OnceCell<Author>,
 }
 
+pub(crate) fn repository_in(directory: &std::path::Path, project: &ProjectId) -> std::path::PathBuf {
+    directory.join(format!("{project}.git"))
+}
+
 impl Engine {
     pub(crate) fn repository(&self, project: &ProjectId) -> codeybox_git::Result<Arc<Repository>> {
         let mut open = lock(&self.repositories.open);
@@ -50,7 +54,7 @@ impl Engine {
     }
 
     pub fn repository_path(&self, project: &ProjectId) -> std::path::PathBuf {
-        self.installation.repositories.join(format!("{project}.git"))
+        repository_in(&self.installation.repositories, project)
     }
 
     pub(crate) fn github<'a>(&'a self, config: &'a Config, project: &ProjectId) -> Option<Client<'a>> {

@@ -119,7 +119,8 @@ impl Engine {
                 "WorkerPool:MaxConcurrentWorkers" => format!(" (running={})", self.pool.busy()),
                 _ => String::new(),
             };
-            if was != is {
+            // A list that gains its first entry shows as that entry's keys.
+            if was != is && !matches!((was, is), ("[]", "(unset)") | ("(unset)", "[]")) {
                 tracing::info!("Hot-reloaded {key}: {was} → {is}{in_use}");
             }
         }

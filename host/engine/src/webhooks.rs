@@ -19,6 +19,7 @@ use crate::{Engine, config::Config, lock};
 
 const DRAIN_BUDGET: Duration = Duration::from_secs(30);
 const STORE_RETRY: Duration = Duration::from_secs(5);
+const LULL: Duration = Duration::from_secs(1);
 const BATCH: u32 = 128;
 
 #[derive(Default)]
@@ -35,7 +36,10 @@ impl Engine {
     /// Call it before `config` is in force, so that a new endpoint misses no event after that.
     pub(crate) async fn register_webhooks(&self, config: &Config) -> Result<()> {
         let names = Vec::from_iter(config.webhooks.keys().cloned());
-        self.store.write(move |transaction| transaction.set_webhook_endpoints(&names)).await
+        for webhook in self.store.write(move |transaction| transaction.set_webhook_endpoints(&names)).await? {
+            tracing::warn!(webhook, "the config no longer has this endpoint; its backlog is kept for Retention.Events");
+        }
+        Ok(())
     }
 
     pub(crate) fn start_couriers(&self) {
@@ -95,16 +99,19 @@ impl Courier {
                 }
                 stored = after;
             }
-            // Events that the filter passes over are not worth a write each.
-            if after - stored >= BATCH.into() {
+            if caught_up && is_last_round {
+                return Ok(());
+            }
+            // Events that the filter passes over are not worth a write each, so that waits for a batch or a lull.
+            let mut is_due = after - stored >= BATCH.into();
+            if caught_up {
+                let lull = if after > stored { LULL } else { Duration::MAX };
+                is_due |= tokio::time::timeout(lull, draining.run_until_cancelled(logged.changed())).await.is_err();
+            }
+            if is_due {
                 let name = self.name.clone();
                 store.write(move |transaction| transaction.advance_webhook(&name, after)).await?;
                 stored = after;
-            }
-            match caught_up {
-                true if is_last_round => return Ok(()),
-                true => _ = draining.run_until_cancelled(logged.changed()).await,
-                false => {}
             }
         }
     }

@@ -23,8 +23,11 @@ impl Repository {
     /// The patch is cut at the last whole line within `limit` bytes.
     pub async fn diff(&self, base: Option<&ObjectId>, tip: &ObjectId, limit: u64) -> Result<Diff> {
         let base = base.cloned().unwrap_or_else(ObjectId::empty_tree);
-        let diff =
-            |flags: [&str; 2]| self.local(["diff-tree", "-r", "-M"]).args(flags).args([base.as_str(), tip.as_str()]);
+        let diff = |flags: [&str; 2]| {
+            self.local(["-c", "core.quotePath=false", "diff-tree", "-r", "-M"])
+                .args(flags)
+                .args([base.as_str(), tip.as_str()])
+        };
         let (counts, (output, truncated)) =
             tokio::try_join!(diff(["--numstat", "-z"]).text(), diff(["--patch", "--no-ext-diff"]).head(limit))?;
         let mut patch = if truncated { output.stdout } else { output.success()? };

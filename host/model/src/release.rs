@@ -56,7 +56,11 @@ impl Notice {
             let addresses = [&project.repository_url].into_iter().chain(&project.upstream.generic_url).chain(&github);
             wanted.is_some() && addresses.map(Remote::as_str).any(|address| place(address) == wanted)
         };
-        let project = settings.projects.iter().find(is_of).ok_or("no project has that repository")?;
+        let project = settings
+            .projects
+            .iter()
+            .find(is_of)
+            .ok_or("no project has that repository as its RepositoryUrl or upstream")?;
         let tag = printable(&self.release.tag_name).replace(char::is_control, " ");
         let (tag, path) = (cut_chars(&tag, 150), &settings.changelog.changelog_path);
         let notes = Excerpt::of(self.release.body.as_deref().unwrap_or_default(), MAX_NOTES_BYTES);

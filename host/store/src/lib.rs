@@ -33,7 +33,7 @@ pub use idempotency::{IdempotencyKey, Reply};
 pub use items::{Filter, Lease};
 use rusqlite::Connection;
 pub use sandboxes::{SandboxRow, WarmRecord};
-pub use snapshot::copy_database;
+pub use snapshot::{copy_database, project_with_work};
 pub use spending::window_start;
 use tokio::sync::{Notify, watch};
 pub use webhooks::{Delivery, FailedDelivery};

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use codeybox_model::ProjectId;
+
 use crate::{
-    Result, Transaction,
-    sql::{failure, open_reader},
+    Filter, Result, Transaction, View,
+    sql::{Sql, failure, open_reader},
 };
 
 /// Writes the database as it is at one instant to a new or empty file, and checks that. A service may go on writing.
@@ -15,6 +17,22 @@ pub fn copy_database(from: &Path, to: &Path) -> Result<()> {
         "ok" => Ok(()),
         damage => Err(failure(format!("it is damaged: {damage}"))),
     }
+}
+
+/// The first of the projects that `suspect` picks whose items name commits, and so need its repository.
+pub fn project_with_work(database: &Path, suspect: impl Fn(&ProjectId) -> bool) -> Result<Option<ProjectId>> {
+    let connection = open_reader(database)?;
+    let view = View { sql: Sql::new(&connection) };
+    let projects = view.sql.all("SELECT DISTINCT project_id FROM work_items", [], |row| row.text::<ProjectId>(0))?;
+    for project in projects.into_iter().filter(suspect) {
+        let filter = Filter { project: Some(project), states: Vec::new(), before: None };
+        for (_, id) in view.list(&filter, u32::MAX)? {
+            if view.item(id)?.newest_edits().is_some() {
+                return Ok(filter.project);
+            }
+        }
+    }
+    Ok(None)
 }
 
 impl Transaction<'_> {

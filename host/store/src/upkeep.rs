@@ -27,7 +27,7 @@ impl Transaction<'_> {
         self.sql.execute("DELETE FROM outages WHERE until <= ?1", [time(self.now - DAY)])?;
         let histories =
             "DELETE FROM histories WHERE item_id IN (SELECT item_id FROM histories WHERE saved_at <= ?1 LIMIT ?2)";
-        let failures = self.prune_failed_deliveries(self.now - retention.events.0, BATCH);
+        let failures = self.prune_webhooks(self.now - retention.events.0, BATCH);
         let delete = |(sql, kept_for)| self.sql.execute(sql, [time(self.now - kept_for), int(BATCH)]);
         [(events, retention.events.0), (keys, retention.idempotency_keys.0), (histories, retention.logs.0)]
             .into_iter()

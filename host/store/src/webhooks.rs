@@ -62,20 +62,24 @@ impl View<'_> {
 }
 
 impl Transaction<'_> {
-    /// A new endpoint starts at the end of the log. One that is gone is forgotten, with its failures.
-    pub fn set_webhook_endpoints(&mut self, names: &[String]) -> Result<()> {
-        let known = self.sql.all("SELECT name FROM webhook_endpoints", [], |row| row.text::<String>(0))?;
-        for gone in known.iter().filter(|name| !names.contains(name)) {
-            self.sql.execute("DELETE FROM webhook_endpoints WHERE name = ?1", [text(gone)])?;
-            self.sql.execute("DELETE FROM webhook_failures WHERE endpoint = ?1", [text(gone)])?;
-        }
-        for new in names.iter().filter(|name| !known.contains(name)) {
+    /// A new endpoint starts at the end of the log. One that is gone keeps its place and its failures for a time, since
+    /// the config may be the wrong one. Returns those that have gone just now.
+    pub fn set_webhook_endpoints(&mut self, names: &[String]) -> Result<Vec<String>> {
+        let sql = "SELECT name, COALESCE(absent_since, 0) FROM webhook_endpoints";
+        let known = self.sql.all(sql, [], |row| Ok((row.text::<String>(0)?, row.int(1)? != 0)))?;
+        for new in names.iter().filter(|name| known.iter().all(|(known, _)| known != *name)) {
             self.sql.execute(
-                "INSERT INTO webhook_endpoints VALUES (?1, ?2, 0)",
+                "INSERT INTO webhook_endpoints VALUES (?1, ?2, 0, NULL)",
                 [text(new), int(self.last_event_sequence()?)],
             )?;
         }
-        Ok(())
+        let mut gone = Vec::new();
+        for (name, is_back) in known.into_iter().filter(|(name, was_absent)| names.contains(name) == *was_absent) {
+            let sql = "UPDATE webhook_endpoints SET absent_since = ?2 WHERE name = ?1";
+            self.sql.execute(sql, [text(&name), nullable((!is_back).then(|| time(self.now)))])?;
+            gone.extend((!is_back).then_some(name));
+        }
+        Ok(gone)
     }
 
     pub fn advance_webhook(&mut self, endpoint: &str, through: i64) -> Result<()> {
@@ -109,7 +113,8 @@ impl Transaction<'_> {
         self.sql.execute(sql, [text(endpoint), nullable(id.map(text))])
     }
 
-    pub(crate) fn prune_failed_deliveries(&mut self, before: Time, limit: u32) -> Result<usize> {
+    pub(crate) fn prune_webhooks(&mut self, before: Time, limit: u32) -> Result<usize> {
+        self.sql.execute("DELETE FROM webhook_endpoints WHERE absent_since <= ?1 AND failed = 0", [time(before)])?;
         let sql = "DELETE FROM webhook_failures WHERE (endpoint, sequence) IN
                    (SELECT endpoint, sequence FROM webhook_failures WHERE failed_at <= ?1 LIMIT ?2) RETURNING endpoint";
         let endpoints = self.sql.all(sql, [time(before), int(limit)], |row| row.text::<String>(0))?;

@@ -164,6 +164,11 @@ impl Client {
         if status.is_success() {
             return Ok(response);
         }
+        anyhow::ensure!(
+            status != reqwest::StatusCode::UNAUTHORIZED,
+            "unauthorized: {} does not know this key; give one of its keys as --api-key or CODEYBOX_CLI_API_KEY",
+            self.base
+        );
         let body: Value = response.json().await.unwrap_or_default();
         let mut message = body["error"].as_str().map_or(format!("the service answered {status}"), Into::into);
         if let Some(available) = body["available"].as_array() {

@@ -20,8 +20,10 @@ pub struct Arguments {
 
 pub fn back_up(Arguments { directory, config }: Arguments) -> Result<ExitCode> {
     let settings = config.or_here().or_users().settings()?;
-    backup::back_up(&state_directory(&settings)?, &settings, &directory).map_err(|error| anyhow!(error))?;
-    terminal::line(&format!("Backed up to {}. The config and its plugins are not in it.", directory.display()))?;
+    let state = state_directory(&settings)?;
+    backup::back_up(&state, &settings, &directory).map_err(|error| anyhow!(error))?;
+    let (from, to) = (state.display(), directory.display());
+    terminal::line(&format!("Backed up {from} to {to}. The config and its plugins are not in it."))?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -2,11 +2,12 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use codeybox_model::DeliveryId;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::client::{Connection, Format, each, one_line, rows, segment, table, text, time};
+use crate::client::{Client, Connection, Format, each, one_line, rows, segment, table, text, time};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,7 +33,7 @@ enum Command {
     Resend {
         /// The endpoint's name
         endpoint: String,
-        /// Only this one [default: all]
+        /// Only this one: its id, or the start of that [default: all]
         delivery: Option<String>,
     },
 }
@@ -68,8 +69,12 @@ pub async fn execute(Arguments { command, connection, format }: Arguments) -> Re
             format.print(&failed, &each(&failed, |it| text(&it["deliveryId"]).into()), &full)?;
         }
         Some(Command::Resend { endpoint, delivery }) => {
-            let path = format!("/endpoints/{}/resend", segment(&endpoint));
-            let reply = client.call(Method::POST, &path, json!({ "deliveryId": delivery })).await?;
+            let path = format!("/endpoints/{}", segment(&endpoint));
+            let delivery = match delivery {
+                Some(start) if start.parse::<DeliveryId>().is_err() => Some(whole_id(&client, &path, &start).await?),
+                whole => whole,
+            };
+            let reply = client.call(Method::POST, &format!("{path}/resend"), json!({ "deliveryId": delivery })).await?;
             format.print(
                 &reply,
                 &reply["deliveries"].to_string(),
@@ -78,4 +83,14 @@ pub async fn execute(Arguments { command, connection, format }: Arguments) -> Re
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn whole_id(client: &Client, endpoint_path: &str, start: &str) -> Result<String> {
+    let (failed, start) =
+        (client.json(client.get(&format!("{endpoint_path}/failures?limit=1000"))).await?, start.to_lowercase());
+    match Vec::from_iter(rows(&failed).map(|it| text(&it["deliveryId"])).filter(|id| id.starts_with(&start)))[..] {
+        [id] => Ok(id.into()),
+        [] => bail!("no recent failed delivery starts with {start}; give a whole id from `codeybox webhooks failed`"),
+        _ => bail!("several failed deliveries start with {start}; give more digits"),
+    }
 }

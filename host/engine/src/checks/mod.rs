@@ -51,17 +51,18 @@ pub async fn run(engine: &Engine, thorough: bool) -> Vec<Check> {
     for project in projects {
         checks.project(project, sandbox.as_ref()).await;
     }
-    let in_use = BTreeSet::from_iter(config.routes_in_use());
+    let (in_use, mut unused, mut one_works) = (BTreeSet::from_iter(config.routes_in_use()), Vec::new(), false);
     for name in config.routes_on_offer() {
         let first = checks.done.len();
         checks.agent(name, sandbox.as_ref()).await;
-        // An agent that no project uses need not work.
-        if !projects.is_empty() && !in_use.contains(name) {
-            checks.done[first..]
-                .iter_mut()
-                .filter(|c| c.status == Status::Problem)
-                .for_each(|c| c.status = Status::Warning);
-        }
+        let problems =
+            Vec::from_iter((first..checks.done.len()).filter(|at| checks.done[*at].status == Status::Problem));
+        one_works |= problems.is_empty();
+        unused.extend(problems.into_iter().filter(|_| !in_use.contains(name)));
+    }
+    // An agent that no project uses need not work. Before there is a project, one that works is enough.
+    if one_works || !projects.is_empty() {
+        unused.into_iter().for_each(|at| checks.done[at].status = Status::Warning);
     }
     if projects.is_empty() && checks.done.iter().all(|check| !check.subject.starts_with("agent ")) {
         checks.agent(&default_agent(), sandbox.as_ref()).await;

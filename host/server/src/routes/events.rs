@@ -113,10 +113,9 @@ pub async fn of_all(
     Query(wanted): Query<Parameters>,
     headers: HeaderMap,
 ) -> Result<Reply<Stream>> {
-    let after = match wanted.resume_after(&headers)? {
-        Some(after) => after,
-        None => app.engine.store.read(|view| view.last_event_sequence()).await?,
-    };
+    let end = app.engine.store.read(|view| view.last_event_sequence()).await?;
+    // After a restore, a client may be ahead of the log.
+    let after = wanted.resume_after(&headers)?.map_or(end, |after| after.min(end));
     Ok(stream(app, caller, None, after, wanted))
 }
 

@@ -67,7 +67,10 @@ pub async fn note(State(App { engine, .. }): State<App>, request: Request) -> Re
         .map_err(|error| ApiError::bad_request(format!("the body is not a release event: {error}")))?;
     let mut request = match notice.changelog_item(&config.settings) {
         Ok(request) => request,
-        Err(reason) => return accepted(Receipt::Ignored { reason }),
+        Err(reason) => {
+            tracing::info!(reason, "ignored a release event from GitHub");
+            return accepted(Receipt::Ignored { reason });
+        }
     };
     // Or a secret in the notes would get the delivery refused, and GitHub does not try again.
     request.prompt = config.masker.mask(&request.prompt).into_owned();

@@ -27,7 +27,7 @@ pub struct Endpoint {
     origin: String,
     signed: bool,
     event_filter: Vec<String>,
-    /// Events that it has yet to be offered. With a filter, up to 128 of them may have been passed over already.
+    /// Events that it has yet to be offered. Those that its filter passes over count for a moment.
     pub backlog: i64,
     pub failed: i64,
 }
