@@ -36,6 +36,10 @@ impl Engine {
     /// Call it before `config` is in force, so that a new endpoint misses no event after that.
     pub(crate) async fn register_webhooks(&self, config: &Config) -> Result<()> {
         let names = Vec::from_iter(config.webhooks.keys().cloned());
+        // Most reloads need no write, and so do not wait for a gate that is held.
+        if self.store.read(|view| view.webhook_endpoints()).await? == names {
+            return Ok(());
+        }
         for webhook in self.store.write(move |transaction| transaction.set_webhook_endpoints(&names)).await? {
             tracing::warn!(webhook, "the config no longer has this endpoint; its backlog is kept for Retention.Events");
         }

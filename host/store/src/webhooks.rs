@@ -39,6 +39,12 @@ fn read(row: Row) -> Result<FailedDelivery> {
 }
 
 impl View<'_> {
+    /// Those that the config had when it was last read, in order.
+    pub fn webhook_endpoints(&self) -> Result<Vec<String>> {
+        self.sql
+            .all("SELECT name FROM webhook_endpoints WHERE absent_since IS NULL ORDER BY name", [], |row| row.text(0))
+    }
+
     /// The last event that the endpoint is done with, and how many of its deliveries have failed.
     pub fn webhook_progress(&self, endpoint: &str) -> Result<Option<(i64, i64)>> {
         let sql = "SELECT done_through, failed FROM webhook_endpoints WHERE name = ?1";
