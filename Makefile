@@ -48,7 +48,7 @@ bench: test-tools
 
 soak: build-tools
 	cargo bench --locked --bench soak
-	CODEYBOX_MODEL_SEEDS=500 cargo test --locked --workspace --lib --test model
+	CODEYBOX_MODEL_SEEDS=500 cargo test --locked --workspace --lib --test store
 
 install: build-tools
 	cargo install --locked --path host/cli --target-dir $(TARGET_DIR)
@@ -66,7 +66,7 @@ build-tools:
 
 test-tools: build-tools
 	@scripts/install-packages python3=python3 npm=npm curl=curl openssl=openssl ssh=openssh-client \
-		sshd=openssh-server git-lfs=git-lfs go=golang-go chromium=chromium script=bsdutils \
+		sshd=openssh-server git-lfs=git-lfs go=golang-go chromium=chromium script=bsdutils pg_ctlcluster=postgresql \
 		dpkg-shlibdeps=dpkg-dev systemd-analyze=systemd
 	@rustup component add rustfmt clippy
 	@$(MAKE) --silent node_modules/installed $(TOOLS)/node_modules/installed $(TOOLS)/python/installed

@@ -14,7 +14,7 @@ use codeybox_model::{
     pause::{Pause, Scope},
     settings::Settings,
 };
-use codeybox_store::{Store, copy_database, project_with_work};
+use codeybox_store::{Database, Store, copy_database, project_with_work};
 use walkdir::WalkDir;
 
 use crate::{
@@ -85,7 +85,7 @@ pub async fn restore(backup: &Path, state: &Path, settings: &Settings) -> Result
         let draft = tempfile::tempdir_in(to.database.parent().unwrap_or(state))?;
         let (paused, finished) = (draft.path().join("paused.db"), draft.path().join("finished.db"));
         copy_database(&from.database, &paused)?;
-        let store = Store::open(&paused)?;
+        let store = Store::open(Database::Sqlite(paused.clone()))?;
         let pause = store.write(|transaction| {
             let reason = "restored from a backup; first cancel the items that have landed since".into();
             let (paused_at, paused_by) = (transaction.now(), "restore".into());

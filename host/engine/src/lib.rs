@@ -126,7 +126,8 @@ impl Engine {
         let runtime = runtime.map_err(|error| error.to_string())?;
         runtime.clear_leftovers().await;
         let database = &installation.database;
-        let store = Store::open(database).map_err(|error| format!("cannot open {}: {error}", database.display()))?;
+        let store = Store::open(codeybox_store::Database::Sqlite(database.clone()))
+            .map_err(|error| format!("cannot open {}: {error}", database.display()))?;
         let engine = Self(Arc::new(Parts {
             store,
             logs: Logs::new(installation.logs.clone()),

@@ -13,20 +13,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use chrono::{SubsecRound, Utc};
 use codeybox_model::settings::WriteGate;
-use rusqlite::{Connection, ErrorCode, InterruptHandle};
+
 use tokio::sync::oneshot;
 
 use crate::{
     Error, Result, Signals, Transaction, View,
-    sql::{Sql, failure},
+    sql::{Connection, News, Obstacle, Sql, failure},
 };
 
 const MAX_BATCH: usize = 64;
-/// How often the writer, while another program has the database locked, looks whether anyone still waits.
-const LOCK_POLL: Duration = Duration::from_millis(50);
 const OUTSIDER: &str = "another program that has the database locked";
+const ABSENT_SERVER: &str = "an attempt to reach the database server";
+/// Longer than any one such attempt.
+const ATTEMPT_BUDGET: Duration = Duration::from_secs(120);
 const MAINTENANCE: &str = "SQLite maintenance (VACUUM)";
 
 #[derive(PartialEq)]
@@ -38,7 +38,7 @@ pub enum Patience {
 pub struct Gate {
     requests: mpsc::Sender<Request>,
     state: Arc<State>,
-    interrupt: InterruptHandle,
+    interrupt: Box<dyn Fn() + Send + Sync>,
 }
 
 #[derive(Default)]
@@ -101,11 +101,9 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Gate {
-    pub fn open(connection: Connection, signals: Arc<Signals>) -> Result<Self> {
-        connection.busy_timeout(LOCK_POLL)?;
+    pub fn open(connection: Box<dyn Connection>, signals: Arc<Signals>) -> Result<Self> {
         let ((requests, incoming), state) = (mpsc::channel(), Arc::<State>::default());
-        let (interrupt, writer) =
-            (connection.get_interrupt_handle(), Writer { connection, state: state.clone(), signals });
+        let (interrupt, writer) = (connection.interrupter(), Writer { connection, state: state.clone(), signals });
         std::thread::Builder::new()
             .name("store-writer".into())
             .spawn(move || writer.run(&incoming))
@@ -158,7 +156,7 @@ impl Gate {
             // Locked, so that the interrupt cannot hit the write that comes next.
             let holder = lock(&self.state.holder);
             if holder.0 == MAINTENANCE {
-                self.interrupt.interrupt();
+                (self.interrupt)();
             }
         }
         replied.await.map_err(failure)?
@@ -180,13 +178,13 @@ impl State {
 }
 
 struct Writer {
-    connection: Connection,
+    connection: Box<dyn Connection>,
     state: Arc<State>,
     signals: Arc<Signals>,
 }
 
 impl Writer {
-    fn run(self, incoming: &mpsc::Receiver<Request>) {
+    fn run(mut self, incoming: &mpsc::Receiver<Request>) {
         while let Ok(first) = incoming.recv() {
             let mut batch = Vec::new();
             for request in [first].into_iter().chain(incoming.try_iter().take(MAX_BATCH)) {
@@ -195,17 +193,17 @@ impl Writer {
                     Request::Vacuum { budget, began, reply } => {
                         self.hold(MAINTENANCE, Some(Instant::now() + budget));
                         let _ = began.send(());
-                        let result = self.connection.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
+                        let result = self.connection.vacuum();
                         self.hold("the end of maintenance", None);
-                        let _ = reply.send(result.map_err(Into::into));
+                        let _ = reply.send(result);
                     }
                 }
             }
             let begun = self.begin(&mut batch);
             batch.retain(|job| self.state.decide(job.decided()));
             let committed = begun.and_then(|()| self.commit(&mut batch));
-            if !self.connection.is_autocommit() {
-                let _ = self.connection.execute_batch("ROLLBACK");
+            if committed.is_err() {
+                self.connection.roll_back();
             }
             batch.into_iter().for_each(|job| job.reply(committed.clone()));
         }
@@ -215,53 +213,49 @@ impl Writer {
         *lock(&self.state.holder) = (holder, excused_until);
     }
 
-    /// Waits for SQLite's own lock for as long as any of `batch` is still wanted.
-    fn begin(&self, batch: &mut Vec<Box<dyn Job>>) -> Result<()> {
+    /// Waits for the database's own lock for as long as any of `batch` is still wanted.
+    fn begin(&mut self, batch: &mut Vec<Box<dyn Job>>) -> Result<()> {
         loop {
             batch.retain(|job| !job.decided().load(SeqCst));
             if batch.is_empty() {
                 return Err(failure("nobody waits"));
             }
-            match self.connection.prepare_cached("BEGIN IMMEDIATE").and_then(|mut begin| begin.execute([])) {
-                Err(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => self.hold(OUTSIDER, None),
-                other => return Ok(other.map(drop)?),
+            match self.connection.begin_write()? {
+                None => return Ok(()),
+                Some(Obstacle::Locked) => self.hold(OUTSIDER, None),
+                Some(Obstacle::Unreachable) => self.hold(ABSENT_SERVER, Some(Instant::now() + ATTEMPT_BUDGET)),
             }
         }
     }
 
-    fn commit(&self, batch: &mut [Box<dyn Job>]) -> Result<()> {
-        let (sql, began) = (Sql::new(&self.connection), Instant::now());
+    fn commit(&mut self, batch: &mut [Box<dyn Job>]) -> Result<()> {
+        let (sql, began) = (Sql(&*self.connection), Instant::now());
         let mut transaction = Transaction {
             view: View { sql },
-            now: Utc::now(),
+            now: self.connection.now(),
             actor: None,
             logged_events: false,
             changed_queue: false,
         };
         for job in &mut *batch {
             self.hold(job.name(), None);
-            (transaction.now, transaction.actor) = (Utc::now().trunc_subsecs(6), None);
+            (transaction.now, transaction.actor) = (self.connection.now(), None);
             sql.execute("SAVEPOINT job", [])?;
             if let Err(error) = job.run(&mut transaction) {
-                // On some errors, such as a full disk, SQLite has already undone the whole transaction.
-                if self.connection.is_autocommit() {
+                if !self.connection.is_in_transaction() {
                     return Err(error);
                 }
                 sql.execute("ROLLBACK TO job", [])?;
             }
             sql.execute("RELEASE job", [])?;
         }
-        sql.execute("COMMIT", [])?;
+        let news = News { events: transaction.logged_events, queue: transaction.changed_queue };
+        self.connection.commit(news)?;
         if began.elapsed() > lock(&self.state.limits).max_hold_duration.0 {
             let holders: Vec<_> = batch.iter().map(|job| job.name()).collect();
             tracing::warn!(held = ?began.elapsed(), ?holders, "the write gate was held past MaxHoldDuration");
         }
-        if transaction.logged_events {
-            self.signals.events.send_replace(());
-        }
-        if transaction.changed_queue {
-            self.signals.queue.notify_one();
-        }
+        self.signals.tell(news);
         Ok(())
     }
 }

@@ -22,7 +22,6 @@ mod workers;
 
 use std::{
     ops::Deref,
-    path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -31,17 +30,18 @@ use codeybox_model::{Halt, Refusal, Time, settings::WriteGate};
 pub use events::EventFilter;
 pub use idempotency::{IdempotencyKey, Reply};
 pub use items::{Filter, Lease};
-use rusqlite::Connection;
 pub use sandboxes::{SandboxRow, WarmRecord};
 pub use snapshot::{copy_database, project_with_work};
 pub use spending::window_start;
+pub use sql::Database;
 use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
 pub use webhooks::{Delivery, FailedDelivery};
 pub use workers::Recruit;
 
 use crate::{
     gate::{Gate, Patience},
-    sql::Sql,
+    sql::{Connection, News, Sql},
 };
 
 const MAX_IDLE_READERS: usize = 4;
@@ -55,7 +55,7 @@ pub enum Error {
     #[error("state store full")]
     Full,
     /// The write was not made. `excused` says that this is no sign of a stuck gate: the holder is maintenance inside
-    /// its announced budget, or the line was too long to join.
+    /// its announced budget, the server is away, or the line was too long to join.
     #[error("the state store is busy: its write gate is held by {holder}")]
     Busy { holder: String, excused: bool },
     #[error("the state store failed: {0}")]
@@ -78,12 +78,13 @@ impl From<Error> for Halt {
 pub struct Store(Arc<Shared>);
 
 struct Shared {
-    path: PathBuf,
+    database: Database,
     gate: Gate,
+    _listener: Option<AbortOnDropHandle<()>>,
     signals: Arc<Signals>,
     /// How many reads are under way.
     readers: watch::Sender<u32>,
-    idle_readers: Mutex<Vec<Connection>>,
+    idle_readers: Mutex<Vec<Box<dyn Connection>>>,
 }
 
 /// Signals carry nothing: whoever gets one reads the store again.
@@ -91,6 +92,17 @@ struct Shared {
 struct Signals {
     events: watch::Sender<()>,
     queue: Notify,
+}
+
+impl Signals {
+    fn tell(&self, News { events, queue }: News) {
+        if events {
+            self.events.send_replace(());
+        }
+        if queue {
+            self.queue.notify_one();
+        }
+    }
 }
 
 /// The store at one instant.
@@ -131,11 +143,13 @@ impl Transaction<'_> {
 
 impl Store {
     /// Opens the database, creating or migrating it as needed.
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(database: Database) -> Result<Self> {
         let signals = Arc::<Signals>::default();
+        let told = signals.clone();
         Ok(Self(Arc::new(Shared {
-            path: path.into(),
-            gate: Gate::open(sql::open_writer(path)?, signals.clone())?,
+            gate: Gate::open(database.open_writer()?, signals.clone())?,
+            _listener: database.listen(move |news| told.tell(news))?,
+            database,
             signals,
             readers: watch::Sender::new(0),
             idle_readers: Mutex::default(),
@@ -150,8 +164,10 @@ impl Store {
             let _permit = permit;
             let idle = || gate::lock(&shared.idle_readers);
             let reused = idle().pop();
-            let mut connection = reused.map_or_else(|| sql::open_reader(&shared.path), Ok)?;
-            let result = read(&View { sql: Sql::new(&*connection.transaction()?) });
+            let mut connection = reused.map_or_else(|| shared.database.open_reader(), Ok)?;
+            connection.begin_read()?;
+            let result = read(&View { sql: Sql(&*connection) });
+            connection.roll_back();
             let mut idle = idle();
             if idle.len() < MAX_IDLE_READERS {
                 idle.push(connection);

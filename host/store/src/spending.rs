@@ -16,6 +16,9 @@ use crate::{
     sql::{Row, int, json, text, time},
 };
 
+const SUMS: &str = "route, model, phase, CAST(SUM(input) AS BIGINT), CAST(SUM(cached_input) AS BIGINT),
+                    CAST(SUM(cache_write) AS BIGINT), CAST(SUM(output) AS BIGINT)";
+
 fn hour_of(at: Time) -> Time {
     at.duration_trunc(TimeDelta::hours(1)).unwrap_or(at)
 }
@@ -28,8 +31,8 @@ pub fn window_start(now: Time) -> Time {
 impl View<'_> {
     /// One line for each route, model and phase.
     pub fn usage_this_month(&self, project: &ProjectId, now: Time) -> Result<Vec<Usage>> {
-        let sql = "SELECT route, model, phase, SUM(input), SUM(cached_input), SUM(cache_write), SUM(output) FROM usage
-                   WHERE project_id = ?1 AND hour >= ?2 GROUP BY route, model, phase";
+        let sql =
+            &format!("SELECT {SUMS} FROM usage WHERE project_id = ?1 AND hour >= ?2 GROUP BY route, model, phase");
         let mut usage = self.sql.all(sql, [text(project), time(window_start(now))], read_usage)?;
         usage.retain(|line| !line.tokens.is_zero());
         Ok(usage)
@@ -37,8 +40,10 @@ impl View<'_> {
 
     /// The same, apart for each day in UTC, with its start.
     pub fn usage_by_day(&self, project: &ProjectId, now: Time) -> Result<Vec<(Time, Usage)>> {
-        let sql = "SELECT route, model, phase, SUM(input), SUM(cached_input), SUM(cache_write), SUM(output),
-                   hour - hour % 86400000000 AS day FROM usage WHERE project_id = ?1 AND hour >= ?2 GROUP BY day, route, model, phase";
+        let sql = &format!(
+            "SELECT {SUMS}, hour - hour % 86400000000 AS day FROM usage
+             WHERE project_id = ?1 AND hour >= ?2 GROUP BY day, route, model, phase"
+        );
         self.sql.all(sql, [text(project), time(window_start(now))], |row| Ok((row.time(7)?, read_usage(row)?)))
     }
 }

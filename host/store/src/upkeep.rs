@@ -11,7 +11,7 @@ const BATCH: u32 = 1000;
 
 impl View<'_> {
     pub fn free_pages(&self) -> Result<u32> {
-        Ok(self.sql.first("PRAGMA freelist_count", [], |row| row.count(0))?.unwrap_or(0))
+        self.sql.0.free_pages()
     }
 }
 

@@ -4,12 +4,12 @@
 use std::{sync::mpsc, time::Duration};
 
 use codeybox_model::settings::{Span, WriteGate};
-use codeybox_store::{Error, Store};
+use codeybox_store::{Database, Error, Store};
 
 #[tokio::test]
 async fn a_write_that_gives_up_names_the_holder_and_is_never_made() {
     let directory = tempfile::tempdir().unwrap();
-    let store = Store::open(&directory.path().join("state.db")).unwrap();
+    let store = Store::open(Database::Sqlite(directory.path().join("state.db"))).unwrap();
     store.set_limits(&WriteGate {
         acquisition_timeout: Span(Duration::from_millis(20)),
         max_queued_waiters: 1,
@@ -36,7 +36,7 @@ async fn a_write_that_gives_up_names_the_holder_and_is_never_made() {
 async fn maintenance_is_excused_inside_its_budget_and_is_stopped_at_the_end_of_it() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("state.db");
-    let store = Store::open(&path).unwrap();
+    let store = Store::open(Database::Sqlite(path.clone())).unwrap();
     let fill = "CREATE TABLE bulk AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000)
                 SELECT zeroblob(1000) FROM n";
     rusqlite::Connection::open(&path).unwrap().execute_batch(fill).unwrap();

@@ -1,6 +1,5 @@
 //! The store and the model's rules under random crashes, duplicate reapers, late heartbeats and zombie workers,
 //! checked against a plain account of who holds what. `CODEYBOX_MODEL_SEEDS` lengthens the run.
-#![allow(clippy::unwrap_used)]
 
 use std::{collections::HashMap, path::Path};
 
@@ -14,8 +13,10 @@ use codeybox_model::{
     settings::{AuditorKind, Settings},
     speech::Asked,
 };
-use codeybox_store::{Error, Lease, Recruit, Store};
+use codeybox_store::{Database, Error, Lease, Recruit, Store};
 use fastrand::Rng;
+
+use crate::databases::{Databases, on_both};
 
 const STEPS: usize = 300;
 const MAX_RECOVERIES: u32 = 2;
@@ -276,7 +277,7 @@ impl Simulation {
         }
     }
 
-    async fn run(&mut self, database: &Path) {
+    async fn run(&mut self, database: &Database) {
         for _ in 0..4 {
             self.create().await;
         }
@@ -289,7 +290,7 @@ impl Simulation {
                 (10..=11, Some(lease), _) | (12, _, Some(lease)) => self.heartbeat(lease.worker).await,
                 (13..=14, _, Some(lease)) => self.work(lease).await,
                 (15, Some(lease), _) => self.die_mid_write(lease).await,
-                (16, ..) => self.store = Store::open(database).unwrap(),
+                (16, ..) => self.store = Store::open(database.clone()).unwrap(),
                 (17..=18, ..) => self.operate(id).await,
                 (19, ..) => self.wake_all().await,
                 (20, ..) | (_, None, _) => self.claim(id).await,
@@ -326,17 +327,16 @@ impl Simulation {
     }
 }
 
-#[tokio::test]
-async fn no_fault_loses_doubles_or_stalls_an_item() {
+on_both!(no_fault_loses_doubles_or_stalls_an_item);
+async fn no_fault_loses_doubles_or_stalls_an_item(databases: impl Databases) {
     let seeds = std::env::var("CODEYBOX_MODEL_SEEDS").map_or(20, |seeds| seeds.parse().unwrap());
     let tree = serde_json::json!({ "Projects": [{ "Id": "app", "RepositoryUrl": "/app" }] });
     let mut seen = HashMap::new();
     for seed in 0..seeds {
         println!("seed {seed}");
-        let directory = tempfile::tempdir().unwrap();
-        let database = directory.path().join("state.db");
+        let database = databases.fresh();
         let mut simulation = Simulation {
-            store: Store::open(&database).unwrap(),
+            store: Store::open(database.clone()).unwrap(),
             random: Rng::with_seed(seed),
             settings: Settings::read(tree.clone(), Path::new("/")).unwrap(),
             items: Vec::new(),
