@@ -8,6 +8,7 @@ use codeybox_model::{
     event::{Envelope, LoggedEvent, SCHEMA_VERSION},
     secrets::Secret,
     settings::{Webhook, named},
+    text::root_cause,
 };
 use codeybox_store::{Delivery, Result};
 use reqwest::{Client, header, redirect};
@@ -186,7 +187,5 @@ impl Courier {
 
 /// Without the address, which may be a secret.
 fn cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let causes = std::iter::successors(Some::<&dyn std::error::Error>(&error), |error| error.source());
-    causes.last().map(ToString::to_string).unwrap_or_default()
+    root_cause(&error.without_url()).to_string()
 }

@@ -1,6 +1,6 @@
 //! The three kinds of request: CONNECT, a full URL for the proxy, and a path for the model API.
 
-use std::{convert::Infallible, error::Error, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use chrono::{DateTime, Utc};
 
@@ -183,13 +183,10 @@ fn explain(session: &Session, problem: Problem) -> Response {
             let _ = session.refusals.try_send(to);
             (StatusCode::FORBIDDEN, message)
         }
-        Problem::Unreachable(to, error) => {
-            let root = std::iter::successors(Some(&*error as &(dyn Error + 'static)), |e| (*e).source()).last();
-            match root.unwrap_or(&*error) {
-                cause if cause.is::<PrivateAddress>() => return explain(session, Problem::Refused(to)),
-                cause => (StatusCode::BAD_GATEWAY, format!("cannot reach {to}: {cause}")),
-            }
-        }
+        Problem::Unreachable(to, error) => match codeybox_model::text::root_cause(&*error) {
+            cause if cause.is::<PrivateAddress>() => return explain(session, Problem::Refused(to)),
+            cause => (StatusCode::BAD_GATEWAY, format!("cannot reach {to}: {cause}")),
+        },
     };
     let mut response = Response::new(format!("CodeyBox gateway: {message}\n").into());
     *response.status_mut() = status;

@@ -110,8 +110,7 @@ impl Client<'_> {
         let request = request.bearer_auth(self.access.token.expose()).header("x-github-api-version", API_VERSION);
         let request = body.into_iter().fold(request, |request, body| request.json(body));
         request.header("accept", "application/vnd.github+json").send().await.map_err(|error| {
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            Error::Passing(format!("cannot reach GitHub at {api}: {}", causes.last().unwrap_or(&error)))
+            Error::Passing(format!("cannot reach GitHub at {api}: {}", codeybox_model::text::root_cause(&error)))
         })
     }
 

@@ -1,8 +1,13 @@
 //! Keeping text that others wrote within bounds.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, error::Error};
 
 use serde_json::Value;
+
+/// The last of an error's sources. The layers above it say little, and may quote an address.
+pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
+}
 
 /// At most the first `bytes` of `text`, ending on a whole character.
 pub fn cut(text: &str, bytes: usize) -> &str {

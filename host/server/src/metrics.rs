@@ -89,14 +89,13 @@ pub async fn scrape(Shared(App { engine, .. }): Shared<App>) -> Result<Reply<Exp
     let (config, now, capacity) = (engine.config(), Utc::now(), engine.capacity());
     let settings = config.settings.clone();
     let read = engine.store.read(move |view| {
-        let items = State::iter().map(|state| Ok((state, view.count_in(state)? as f64)));
         let spent = |id| Ok(settings.cost(&view.usage_this_month(id, now)?).priced_usd);
         let spent = settings.projects.iter().map(|project| spent(&project.id).map(|usd| (project.id.clone(), usd)));
-        let all =
-            (items.collect::<codeybox_store::Result<Vec<_>>>()?, spent.collect::<codeybox_store::Result<Vec<_>>>()?);
-        Ok((all, view.pauses(now)?.of(&Scope::Queue).is_some(), view.last_event_sequence()?))
+        let spent = spent.collect::<codeybox_store::Result<Vec<_>>>()?;
+        Ok((view.counts()?, spent, view.pauses(now)?.of(&Scope::Queue).is_some(), view.last_event_sequence()?))
     });
-    let ((items, spent), is_paused, events) = read.await?;
+    let (counts, spent, is_paused, events) = read.await?;
+    let items = State::iter().map(|state| (state, counts.get(&state.to_string()).map_or(0.0, |count| *count as f64)));
     let (members, endpoints) = (config.settings.sandbox_members(), webhooks::read_endpoints(&engine).await?);
 
     let mut gauges = Gauges(Registry::with_prefix("codeybox"));

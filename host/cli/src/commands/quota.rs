@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::agents::route;
-use crate::client::{Connection, Format, each, one_line, table, text, time};
+use crate::client::{Connection, Format, each, one_line, rows, table, text, time};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,7 +32,7 @@ pub async fn execute(Arguments { connection, format }: Arguments) -> Result<Exit
             one_line(text(&probe["dispatchReason"]), 200),
         ]
     };
-    let rows = quota["probes"].as_array().into_iter().flatten().map(row);
+    let rows = rows(&quota["probes"]).map(row);
     let full = table(["AGENT", "MODEL", "CLASS", "RUNNING", "STATUS", "UNTIL (UTC)", "REASON"], rows);
     format.print(
         &quota,

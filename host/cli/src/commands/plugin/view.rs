@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{consent, source};
 use crate::{
-    client::{Format, each, table, text},
+    client::{Format, each, rows, table, text},
     sources::ConfigFile,
     terminal,
 };
@@ -31,7 +31,7 @@ pub struct Inspect {
 pub fn list(file: &ConfigFile, List { format }: List) -> Result<()> {
     let plugins = source::known(&file.settings()?)?;
     let records = Value::from_iter(plugins.iter().map(|known| json!(PluginRecord::from(known))));
-    let rows = records.as_array().into_iter().flatten().map(|plugin| {
+    let rows = rows(&records).map(|plugin| {
         let origin = if plugin["bundled"] == true { "bundled" } else { text(&plugin["path"]) };
         let [id, version, kind, state] = ["id", "version", "kind", "state"].map(|key| text(&plugin[key]));
         [id, version, kind, state, origin].map(String::from)

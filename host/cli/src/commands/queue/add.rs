@@ -8,7 +8,7 @@ use reqwest::Method;
 
 use super::follow;
 use crate::{
-    client::{Client, Format, text},
+    client::{Client, Format, rows, text},
     commands::{read_prompt, title_of},
 };
 
@@ -130,7 +130,7 @@ pub async fn execute(client: &Client, arguments: Arguments, format: Format) -> R
 
 pub async fn only_project(client: &Client) -> Result<String> {
     let projects = client.json(client.get("/projects")).await?;
-    match &Vec::from_iter(projects.as_array().into_iter().flatten().map(|project| text(&project["id"])))[..] {
+    match &Vec::from_iter(rows(&projects).map(|project| text(&project["id"])))[..] {
         [only] => Ok((*only).into()),
         [] => bail!("the service has no project; add one to its config (`codeybox init` writes one)"),
         several => bail!("choose a project with --project: {}", several.join(", ")),

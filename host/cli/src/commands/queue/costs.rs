@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::add::only_project;
 use crate::{
-    client::{Client, Format, each, segment, stack, table, text},
+    client::{Client, Format, each, rows, segment, stack, table, text},
     commands::agents::route,
 };
 
@@ -30,7 +30,7 @@ pub async fn execute(client: &Client, Arguments { id, project }: Arguments, form
     let phases =
         costs["byPhase"].as_object().into_iter().flatten().map(|(phase, sum)| row(format!("phase {phase}"), sum));
     let agent = |sum: &Value| row(format!("agent {} {}", route(sum), text(&sum["modelId"])), sum);
-    let agents = costs["byAgent"].as_array().into_iter().flatten().map(agent);
+    let agents = rows(&costs["byAgent"]).map(agent);
     let rows = phases.chain(agents).chain([row("total".into(), &costs["totals"])]);
     let unpriced = |model: &Value| match text(model) {
         model if model == codeybox_model::costs::UNREPORTED => "An agent did not report its tokens.".into(),

@@ -7,7 +7,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    client::{Client, Format, each, stack, text},
+    client::{Client, Format, each, rows, stack, text},
     terminal,
 };
 
@@ -97,7 +97,7 @@ fn verdict(report: &Value) -> &'static str {
 
 fn report(report: &Value) -> String {
     let auditor = |run: &Value| {
-        let findings = report["findings"].as_array().into_iter().flatten().filter(|f| f["auditor"] == run["name"]);
+        let findings = rows(&report["findings"]).filter(|f| f["auditor"] == run["name"]);
         let outcome = text(&run["outcome"]).replace("noVerdict", "no verdict");
         stack([format!("  {}: {outcome}", text(&run["name"]))].into_iter().chain(findings.map(finding)))
     };

@@ -7,7 +7,7 @@ use codeybox_model::{
 
 use serde_json::Value;
 
-use crate::client::{self, each, one_line, stack, text, time};
+use crate::client::{self, each, one_line, rows, stack, text, time};
 
 const MAX_PROMPT_BYTES: usize = 2000;
 
@@ -27,7 +27,7 @@ pub fn details(item: &Value) -> String {
     let field = |key: &str| text(&item[key]).to_owned();
     let count =
         |key: &str| item[key].as_i64().filter(|count| *count != 0).map(|count| count.to_string()).unwrap_or_default();
-    let refused = item["refusedHosts"].as_array().into_iter().flatten();
+    let refused = rows(&item["refusedHosts"]);
     let refused =
         refused.map(|refusal| format!("{}; to allow it, {}", text(&refusal["host"]), text(&refusal["allowWith"])));
     let rows = [
